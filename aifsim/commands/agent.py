@@ -1,0 +1,135 @@
+"""`aifsim.Agent`: a spec's agent in the user's own loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aifsim.compute.replay import Array, Replay
+from aifsim.errors import DataError, ImpossibleError
+from aifsim.running.discrete import ImpossibleReadingError
+from aifsim.running.simulation import build_actor
+from aifsim.running.timeline import Timeline
+from aifsim.spec.loading import Spec, SpecLike, load
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class Agent:
+    """One run of a spec's agent. Given the same readings, it acts as run `run` of `aifsim.run`."""
+
+    def __init__(
+        self, spec: SpecLike, scenario: str | None = None, *, seed: int | None = None, run: int = 0
+    ) -> None:
+        self.spec = load(spec, {} if seed is None else {"run.seed": seed})
+        self._scenario = self.spec.scenario(scenario)
+        self.model = self._scenario.model
+        self._timeline = Timeline(
+            self._scenario, np.array([run]), can_end=self.model.kind == "dynamic"
+        )
+        self._timeline.ends_early = False  # the user's loop may have any number of trials
+        self._mind = build_actor(self._scenario).mind(self._timeline)
+        self._mind.batch.trial = np.zeros((1, 1), np.int32)
+        self._readings = self.model.encode({}, "modality")
+        self._applied = self.model.encode({}, "control")
+        self._chosen = self._applied
+        self._report: dict[str, Array] = {}
+        self._replays: dict[str, Replay] = {}
+        self._pending = False  # whether the last tick's action has yet to be accounted for
+        self._fresh = True  # whether no action has been taken in this trial
+
+    def step(
+        self,
+        readings: Mapping[str, Any] | None = None,
+        *,
+        applied: Mapping[str, Any] | None = None,
+        last: bool = False,
+    ) -> dict[str, Any]:
+        """Takes a tick's readings by name, and returns the action by control.
+
+        A reading that is left out, or None, is missing. `applied` is the action carried out since
+        the last step, if it was not the one returned. With `last` the trial ends here, as it does
+        by itself after `run.ticks` ticks when there are several trials; no action is returned.
+        A step that raises can be tried again.
+        """
+        encoded = self.model.encode(readings or {}, "modality")
+        if applied is not None:
+            if not self._pending or self._timeline.last.any():
+                raise DataError("`applied` is the action since the last step, and there was none.")
+            self._applied[...] = self.model.encode(
+                self.model.decode(self._chosen) | dict(applied), "control"
+            )
+        if self._pending:
+            self._fresh = bool(self._timeline.last.any())
+            self._call("move", self._move)
+            self._pending = False
+        if self._fresh:
+            self.model.check_first_readings(encoded)
+        timing = self.model.timing
+        self._readings[...] = encoded
+        self._timeline.last[...] = last or (
+            timing.trials > 1 and self._timeline.clock[0, 0] >= timing.ticks - 1
+        )
+        try:
+            self._call("think", self._think)
+        except ImpossibleReadingError as error:
+            raise ImpossibleError(f"at tick {error.tick}, {error.cause}") from None
+        self._applied[...] = self._chosen
+        self._pending = True
+        return {} if self._timeline.last[0, 0] else dict(self.model.decode(self._chosen))
+
+    def _move(self) -> None:
+        self._mind.predict(self._applied)
+        self._timeline.advance()
+
+    def _think(self) -> None:
+        self._mind.perceive(self._readings)
+        self._chosen = self._mind.decide()
+        self._report = self._mind.report()
+
+    def _call(self, name: str, method: Any) -> None:
+        if name in self._replays:
+            self._replays[name].run()
+        elif self._mind.actor.can_replay():
+            with (replay := Replay()).recording():
+                method()
+            self._replays[name] = replay
+        else:
+            method()
+
+    def reset(self) -> None:
+        """Starts a new trial: the belief is the initial one again, and what was learned stays."""
+        if self._pending:
+            self._timeline.last[...] = 1
+            self._applied[...] = self.model.encode({}, "control")
+
+    def _reported(self, group: str) -> dict[str, xarray.DataArray]:
+        from aifsim.results.labelling import labelled_tick
+
+        if not self._report:
+            raise DataError("the agent has taken no step yet. Call `step` first.")
+        return labelled_tick(self.model, group, self._report)
+
+    @property
+    def beliefs(self) -> dict[str, xarray.DataArray]:
+        """Each factor's probabilities after the last readings."""
+        return self._reported("beliefs")
+
+    @property
+    def decisions(self) -> dict[str, xarray.DataArray]:
+        """Each control's probabilities at the last step."""
+        return self._reported("decisions")
+
+    def explain(self, top: int = 5) -> xarray.Dataset:
+        """The best policies behind the last decision, with their terms by step and source."""
+        self._reported("beliefs")
+        return self._mind.explain(top)
+
+    def trained(self) -> Spec:
+        """The spec with what has been learned so far as its tables and counts."""
+        from aifsim.commands.trained import trained_spec
+
+        return trained_spec(self.spec, self._scenario, self._mind.summary().get("learned"))

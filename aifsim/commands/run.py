@@ -1,0 +1,50 @@
+"""`aifsim.run`"""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+import xarray
+
+from aifsim.compute.replay import kernel
+from aifsim.interfaces import Progress
+from aifsim.results.labelling import assemble, provenance, scenario_groups
+from aifsim.running.simulation import Simulation
+from aifsim.spec.loading import Spec, SpecLike, load
+
+COMPILING = "compiling kernels (once on each machine)"
+
+
+def silent(task: str, share: float) -> None:
+    """Shows no progress."""
+
+
+def with_settings(spec: SpecLike, **settings: int | None) -> Spec:
+    return load(spec, {f"run.{key}": value for key, value in settings.items() if value is not None})
+
+
+def run(
+    spec: SpecLike,
+    scenario: str | Iterable[str] | None = None,
+    *,
+    runs: int | None = None,
+    ticks: int | None = None,
+    seed: int | None = None,
+    jobs: int | None = None,
+    progress: Progress = silent,
+) -> xarray.DataTree:
+    """Runs the named scenarios, or all of them, on `jobs` threads (by default, one a core)."""
+    spec = with_settings(spec, runs=runs, ticks=ticks, seed=seed)
+    simulations = [Simulation(chosen) for chosen in spec.select(scenario)]
+    for simulation in simulations:
+        simulation.check_memory(simulation.scenario.settings.runs, len(simulations))
+    progress(COMPILING, 0.0)
+    kernel()
+    progress(COMPILING, 1.0)
+    groups = {}
+    for simulation in simulations:
+        name, settings = simulation.scenario.name, simulation.scenario.settings
+        numbers = np.arange(settings.runs)
+        gathered = simulation.run(numbers, settings.record, jobs, functools.partial(progress, name))
+        groups[name] = scenario_groups(simulation, gathered, numbers)
+    return assemble(groups, provenance(spec, simulations[0].scenario.settings.seed))

@@ -1,0 +1,319 @@
+"""Circuits: arithmetic written once, as on arrays, and then run on any number of lanes.
+
+A circuit is data for one kernel, so building one compiles nothing. Equal instructions are
+merged, products with a known 0 or 1 are folded, and what no output needs is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aifsim.compute.program import SHIFT, Instruction, Output, Program
+from aifsim.compute.replay import Array
+from aifsim.kernels import codes
+
+ZERO, ONE = 0, 1  # the two fixed registers
+Operand: TypeAlias = "Rows | Array | float"
+
+
+class Rows:
+    """An array of a circuit's values, each with one number a lane. It broadcasts as NumPy does."""
+
+    __slots__ = ("circuit", "ids")
+    __array_ufunc__ = None  # so that `array * rows` comes here
+
+    def __init__(self, circuit: Circuit, ids: Array) -> None:
+        self.circuit, self.ids = circuit, ids
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.ids.shape)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Rows]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Rows:
+        return Rows(self.circuit, np.asarray(self.ids[index]))
+
+    def reshape(self, *shape: int) -> Rows:
+        return Rows(self.circuit, self.ids.reshape(shape))
+
+    def transpose(self, *axes: int) -> Rows:
+        return Rows(self.circuit, self.ids.transpose(*axes))
+
+    def broadcast(self, shape: Sequence[int]) -> Rows:
+        return Rows(self.circuit, np.broadcast_to(self.ids, shape))
+
+    def __add__(self, other: Operand) -> Rows:
+        return self.circuit.map(codes.ADD, self, other)
+
+    def __sub__(self, other: Operand) -> Rows:
+        return self.circuit.map(codes.SUBTRACT, self, other)
+
+    def __rsub__(self, other: Operand) -> Rows:
+        return self.circuit.map(codes.SUBTRACT, other, self)
+
+    def __mul__(self, other: Operand) -> Rows:
+        return self.circuit.dot(self[..., None], _last_axis_added(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Rows:
+        return self * -1.0
+
+    def __truediv__(self, other: Operand) -> Rows:
+        """Division by zero gives zero."""
+        return self.circuit.map(codes.DIVIDE, self, other)
+
+    def __rtruediv__(self, other: Operand) -> Rows:
+        return self.circuit.map(codes.DIVIDE, other, self)
+
+    def __lt__(self, other: Operand) -> Rows:
+        return self.circuit.map(codes.LESS, self, other)
+
+    def __gt__(self, other: Operand) -> Rows:
+        return self.circuit.map(codes.LESS, other, self)
+
+    def equals(self, other: Operand) -> Rows:
+        return self.circuit.map(codes.EQUAL, self, other)
+
+    def maximum(self, other: Operand) -> Rows:
+        return self.circuit.map(codes.MAXIMUM, self, other)
+
+    def minimum(self, other: Operand) -> Rows:
+        return (self < other).choose(self, other)
+
+    def gap(self, other: Operand) -> Rows:
+        """|self - other|"""
+        return self.circuit.map(codes.GAP, self, other)
+
+    def choose(self, then: Operand, otherwise: Operand) -> Rows:
+        """`then` where this is not zero."""
+        return self.circuit.map(codes.WHERE, self, then, otherwise)
+
+    def log(self) -> Rows:
+        return self.circuit.map(codes.LOG, self)
+
+    def exp(self) -> Rows:
+        return self.circuit.map(codes.EXP, self)
+
+    def xlogx(self) -> Rows:
+        return self.circuit.map(codes.XLOGX, self)
+
+    def sum(self) -> Rows:
+        """Over the last axis, as are `max` and `log_sum_exp`."""
+        return self.circuit.dot(self, 1.0)
+
+    def max(self) -> Rows:
+        return self.circuit.dot(self, 0.0, codes.MAX_PLUS)
+
+    def log_sum_exp(self) -> Rows:
+        return self.circuit.dot(self, 0.0, codes.LOG_PLUS)
+
+    def cumulative(self) -> Rows:
+        """The running totals of a vector."""
+        return self.circuit.emit(codes.CUMULATE, len(self), self.ids)
+
+    def softmax(self) -> tuple[Rows, Rows]:
+        """A vector of logits as probabilities, and the log of their normaliser."""
+        result = self.circuit.emit(codes.SOFTMAX, len(self) + 1, self.ids)
+        return result[:-1], result[-1]
+
+    def sample(self, uniform: Rows) -> Rows:
+        """The first index whose cumulative probability exceeds `uniform`."""
+        return self.circuit.emit(codes.SAMPLE, 1, uniform.ids, self.ids)[0]
+
+    def one_hot(self, size: int) -> Rows:
+        """An index as a vector. A missing index, -1, counts as 0."""
+        return self.maximum(0.0).equals(np.arange(size, dtype=float))
+
+
+def _last_axis_added(operand: Operand) -> Rows | Array:
+    return operand[..., None] if isinstance(operand, Rows) else np.asarray(operand)[..., None]
+
+
+def _broadcast(*arrays: Array) -> Sequence[Array]:
+    same = all(array.shape == arrays[0].shape for array in arrays)
+    return arrays if same else np.broadcast_arrays(*arrays)
+
+
+class Circuit:
+    """Collects instructions. `compile` gives the program that runs them."""
+
+    def __init__(self) -> None:
+        self._instructions = [Instruction(codes.CONSTANT, 2, np.empty(0, np.int64), frozenset())]
+        self._known: dict[tuple[int, int, bytes], int] = {}
+        self._pool: list[Array] = []
+        self._pooled: dict[bytes, int] = {}
+        self._pool_size = 0
+        self._inputs: list[int] = []
+
+    def instruction(self, code: int, size: int, *parts: Any, merge: bool = True) -> int:
+        """Adds an instruction, and returns the name of its first register."""
+        layout = np.concatenate(parts, axis=None, dtype=np.int64, casting="unsafe")
+        index = len(self._instructions)
+        if merge:
+            index = self._known.setdefault((code, size, layout.tobytes()), index)
+        if index == len(self._instructions):
+            sources = layout >> SHIFT
+            if len(sources) > 256:
+                sources = np.flatnonzero(np.bincount(sources))
+            self._instructions.append(Instruction(code, size, layout, frozenset(sources.tolist())))
+        return index << SHIFT
+
+    def emit(self, code: int, size: int, *parts: Any, merge: bool = True) -> Rows:
+        first = self.instruction(code, size, *parts, merge=merge) if size else 0
+        return Rows(self, np.arange(first, first + size))
+
+    def pooled(self, numbers: Array | float) -> int:
+        """Where these numbers start in the pool of constants that all lanes share."""
+        flat = np.asarray(numbers, np.float64).ravel()
+        start = self._pooled.setdefault(flat.tobytes(), self._pool_size)
+        if start == self._pool_size:
+            self._pool.append(flat)
+            self._pool_size += len(flat)
+        return start
+
+    def input(self, *shape: int) -> Rows:
+        """The program's next argument, which has as many rows as `shape` has cells."""
+        return self.inputs([int(np.prod(shape))])[0].reshape(*shape)
+
+    def inputs(self, sizes: Sequence[int]) -> list[Rows]:
+        """The next argument, in parts. Parts that go unused are not read."""
+        slot, starts = len(self._inputs), np.cumsum([0, *sizes])
+        self._inputs.append(int(starts[-1]))
+        return [
+            self.emit(codes.LOAD, size, [slot, start])
+            for size, start in zip(sizes, starts, strict=False)
+        ]
+
+    def rows(self, operand: Operand) -> Rows:
+        """Constants as rows."""
+        if isinstance(operand, Rows):
+            return operand
+        numbers = np.asarray(operand, np.float64)
+        ids = np.array(numbers == 1, np.int64)
+        other = (numbers != 0) & (numbers != 1)
+        if other.any():
+            distinct = numbers[other]
+            ids[other] = self.emit(codes.CONSTANT, len(distinct), self.pooled(distinct)).ids
+        return Rows(self, ids)
+
+    def join(self, parts: Sequence[Operand]) -> Rows:
+        """All the values of `parts`, as one vector."""
+        ids = [self.rows(part).ids for part in parts]
+        return Rows(self, np.concatenate([np.empty(0, np.int64), *ids], axis=None))
+
+    def stack(self, parts: Sequence[Operand]) -> Rows:
+        return Rows(self, np.stack([self.rows(part).ids for part in parts]))
+
+    def map(self, function: int, *operands: Operand, merge: bool = True) -> Rows:
+        ids = _broadcast(*(self.rows(operand).ids for operand in operands))
+        triples = np.zeros((*ids[0].shape, 3), np.int64)
+        for column, operand in enumerate(ids):
+            triples[..., column] = operand
+        result = self.emit(codes.MAP, ids[0].size, function, triples, merge=merge)
+        return result.reshape(*ids[0].shape)
+
+    def dot(self, a: Rows, b: Operand, ring: int = codes.PLAIN) -> Rows:
+        """Σ a·b over the last axis."""
+        left, right = _broadcast(a.ids, b.ids if isinstance(b, Rows) else np.asarray(b, np.float64))
+        shape = left.shape[:-1]
+        count = int(np.prod(shape))
+        owners = np.repeat(np.arange(count), left.shape[-1])
+        second = Rows(self, right.ravel()) if isinstance(b, Rows) else right.ravel()
+        return self.sums(count, owners, Rows(self, left.ravel()), second, ring).reshape(*shape)
+
+    def sums(
+        self, count: int, owners: Array, a: Rows, b: Rows | Array, ring: int = codes.PLAIN
+    ) -> Rows:
+        """`count` sums: term k is a[k]·b[k], and belongs to sum owners[k]. Owners ascend."""
+        pooled = not isinstance(b, Rows)
+        left, right = a.ids, b.ids if isinstance(b, Rows) else b
+        ids = np.zeros(count, np.int64)
+        if ring <= codes.GUARDED:
+            kept = (left != ZERO) & (right != ZERO)
+            if not kept.all():
+                owners, left, right = owners[kept], left[kept], right[kept]
+        lengths = np.bincount(owners, minlength=count)
+        computed = lengths > (0 if ring <= codes.GUARDED else -1)
+        if ring <= codes.GUARDED:
+            unit = right == ONE if pooled else (right == ONE) | (left == ONE)
+            alias = unit & (lengths[owners] == 1)
+            if alias.any():
+                ids[owners[alias]] = left[alias] if pooled else np.maximum(left, right)[alias]
+                computed[owners[alias]] = False
+                left, right = left[~alias], right[~alias]
+        if computed.any():
+            if pooled:
+                uniform = bool((right == right[:1]).all())
+                start = self.pooled(right[:1] if uniform else right)
+                right = start + np.arange(len(right)) * (not uniform)
+            ends = 2 * np.cumsum(lengths[computed])
+            pairs = np.column_stack([left, right])
+            ids[computed] = self.emit(codes.SUMS, len(ends), [ring, pooled], ends, pairs).ids
+        return Rows(self, ids)
+
+    def lookup(self, choices: Rows | Array, index: Rows) -> Rows:
+        """choices[index], where each lane has its own index. It is clipped to the choices."""
+        shape = choices.shape[1:]
+        if len(choices) == 1:
+            return self.rows(choices[0])
+        where = [0, choices.ids] if isinstance(choices, Rows) else [1, self.pooled(choices)]
+        size = int(np.prod(shape))
+        return self.emit(codes.LOOKUP, size, index.ids, len(choices), *where).reshape(*shape)
+
+    def repeat(
+        self, laps: int, state: Sequence[Operand], body: Callable[..., tuple[Sequence[Rows], Rows]]
+    ) -> tuple[list[Rows], Rows]:
+        """Applies `body(*state) -> (state, settled)` up to `laps` times, in each lane by itself.
+
+        Returns the last state, and the value of the state's last number after each lap. Loops do
+        not nest.
+        """
+        parts = [self.rows(part) for part in state]
+        cuts = np.cumsum([0, *(part.ids.size for part in parts)])
+        size = int(cuts[-1])
+
+        def split(vector: Rows) -> list[Rows]:
+            spans = zip(parts, cuts, cuts[1:], strict=False)
+            return [vector[start:end].reshape(*part.shape) for part, start, end in spans]
+
+        carried = self.map(codes.COPY, self.join([*parts, 1.0, np.zeros(laps)]), merge=False)
+        changed, settled = body(*split(carried))
+        new = self.join([*changed, settled])
+        if np.isin(new.ids, carried.ids).any():  # the state is overwritten row by row
+            new = self.map(codes.COPY, new)
+        fields = [0, laps, size, carried.ids[0], new.ids[-1]]
+        end = self.instruction(codes.LOOP, 1, fields, new.ids[:-1], merge=False)
+        # The unused operand makes the copy wait for the loop.
+        final = self.map(codes.COPY, carried, Rows(self, np.array(end)), merge=False)
+        return split(final), final[size + 1 :]
+
+    def compile(self, *outputs: Rows | Sequence[Rows], whole: Sequence[int] = ()) -> Program:
+        """The program that gives `outputs`; those at the positions `whole` as int32.
+
+        A sequence of rows is one output, with the parts one after another.
+        """
+        shapes, built = [], len(self._instructions)
+        for position, output in enumerate(outputs):
+            start = 0
+            for part in [output] if isinstance(output, Rows) else output:
+                ids = part.ids.ravel()
+                if len(ids):
+                    run = bool(ids[-1] - ids[0] == len(ids) - 1 and (np.diff(ids) == 1).all())
+                    fields = [len(self._inputs) + position, start, len(ids), run]
+                    self.instruction(codes.STORE, 0, fields, ids[:1] if run else ids, merge=False)
+                start += len(ids)
+            shape = output.shape if isinstance(output, Rows) and output.shape else (start,)
+            shapes.append(Output(shape, np.int32 if position in whole else np.float64))
+        pool = np.concatenate([*self._pool, np.zeros(1)])
+        instructions, self._instructions = self._instructions, self._instructions[:built]
+        return Program(instructions, pool, self._inputs, shapes)

@@ -1,0 +1,193 @@
+"""Kernel calls, and their replay.
+
+Each call here runs at once. While a `Replay` is recording, the call and its arrays are also
+kept, so that the same work can be repeated on the same memory with no Python in between.
+Arrays are float64 or int32, with lanes on the last, contiguous axis.
+"""
+
+import contextlib
+import functools
+import hashlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aifsim.kernels import codes
+
+Array: TypeAlias = NDArray[Any]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.recording: Replay | None = None
+        self.scratch = np.empty(0)
+        self.scratch_address = 0
+
+
+_thread = _Thread()
+_NO_COUNTER = np.zeros(1, np.int32)
+_KEPT_SCRATCH = 2**25  # cells; a larger workspace is given back after its call
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data
+
+
+@functools.cache
+def kernel() -> Callable[[int, int, int, int, int], int]:
+    """The compiled kernel. The first call on a machine compiles it, which takes seconds."""
+    from aifsim.kernels.steps import run
+
+    run(0, 0, 0, 0, 0)
+    compiled: Callable[[int, int, int, int, int], int] = run
+    return compiled
+
+
+def _execute(steps: Array, cells: int, times: int) -> int:
+    if _thread.scratch.size < cells + 8:
+        _thread.scratch = np.empty(cells + 8)
+        _thread.scratch_address = -(-address(_thread.scratch) // 64) * 64  # on a cache line
+    halted = kernel()(address(steps), len(steps), _thread.scratch_address, cells, times)
+    if cells > _KEPT_SCRATCH:
+        _thread.scratch = np.empty(0)
+    return halted
+
+
+class Replay:
+    """A recorded sequence of kernel calls."""
+
+    def __init__(self) -> None:
+        self._steps: list[int] = []
+        self._packed = np.empty(0, np.int64)
+        self._alive: list[object] = []
+        self._handlers: dict[int, Callable[[], None]] = {}
+        self._cells = 0
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        outer, _thread.recording = _thread.recording, self
+        try:
+            yield
+        finally:
+            _thread.recording = outer
+            self._packed = np.array(self._steps, np.int64)
+
+    def run(self, times: int = 1) -> None:
+        halted = _execute(self._packed, self._cells, times)
+        if halted >= 0:
+            self._handlers[halted]()
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the calls work on."""
+        owners = (item for item in self._alive if isinstance(item, np.ndarray))
+        sizes = {id(array): array.nbytes for array in owners if array.base is None}
+        return sum(sizes.values()) + 8 * self._cells
+
+
+def launch(code: int, fields: list[int], alive: Sequence[object], cells: int = 0) -> None:
+    """Runs one step. `alive` is what its addresses point into."""
+    step = [code, len(fields) + 2, *fields]
+    if (replay := _thread.recording) is not None:
+        replay._steps += step
+        replay._alive += alive
+        replay._cells = max(replay._cells, cells)
+    _execute(np.array(step, np.int64), cells, 1)
+
+
+def in_lanes(array: Array) -> Array:
+    """`array` as kernels read it; itself if it already is."""
+    fits = array.dtype in (np.float64, np.int32)
+    if fits and (array.shape[-1] == 1 or array.strides[-1] == array.itemsize or not array.size):
+        return array
+    if _thread.recording is not None:
+        raise TypeError("a replayed array must be float64 or int32, with contiguous lanes")
+    return np.ascontiguousarray(array, np.float64 if array.dtype.kind == "f" else np.int32)
+
+
+def _move(target: Array, source: Array, counter: Array) -> None:
+    """Both are (row, count, lane); a count axis of length 1 serves every count."""
+    source = in_lanes(source)
+    if source.dtype != target.dtype or source.shape[::2] != target.shape[::2]:
+        raise TypeError(f"{source.dtype}{source.shape} does not fit {target.dtype}{target.shape}")
+    if target.size:
+        rows, size = len(target), target.shape[2] * target.itemsize
+        if target.strides[0] == source.strides[0] == size:
+            rows, size = 1, rows * size
+        fields = [address(counter), max(target.shape[1], source.shape[1]), rows, size]
+        for array in (target, source):
+            fields += [address(array), array.strides[0], array.strides[1] * (array.shape[1] > 1)]
+        launch(codes.MOVE, fields, (target, source, counter))
+
+
+def assign(target: Array, source: Array) -> None:
+    """target[...] = source, for (row, lane) arrays of one shape."""
+    _move(target[:, None], source[:, None], _NO_COUNTER)
+
+
+def write_at(history: Array, counter: Array, source: Array) -> None:
+    """history[:, counter] = source"""
+    _move(history, source[:, None], counter)
+
+
+def read_at(history: Array, counter: Array) -> Array:
+    """A copy of history[:, counter]."""
+    target = np.zeros(history.shape[::2], history.dtype)
+    _move(target[:, None], history, counter)
+    return target
+
+
+def count(counter: Array) -> None:
+    """counter += 1, for an int32 array of one number."""
+    launch(codes.COUNT, [address(counter)], (counter,))
+
+
+def halt_if(flags: Array, handler: Callable[[], None]) -> None:
+    """Calls `handler`, which raises, as soon as any of a row of int32 flags is set."""
+    if (replay := _thread.recording) is not None:
+        replay._handlers[len(replay._steps)] = handler
+        launch(codes.HALT, [address(flags), flags.size], (flags,))
+    if flags.any():
+        handler()
+
+
+class Stopwatch:
+    """Adds up the time spent inside `with` blocks, replayed or not."""
+
+    def __init__(self) -> None:
+        self._elapsed = np.zeros(1, np.int64)
+
+    def __enter__(self) -> None:
+        launch(codes.STOPWATCH, [address(self._elapsed), -1], (self._elapsed,))
+
+    def __exit__(self, *error: object) -> None:
+        launch(codes.STOPWATCH, [address(self._elapsed), 1], (self._elapsed,))
+
+    @property
+    def seconds(self) -> float:
+        return float(self._elapsed[0]) / 1e9
+
+
+class Stream:
+    """Random numbers for a batch. A lane's depend only on the seed, the role and its run."""
+
+    def __init__(self, seed: int, role: str, runs: Array) -> None:
+        digest = hashlib.blake2b(f"{seed} {role}".encode(), digest_size=8).digest()
+        self._state = np.array([int.from_bytes(digest, "little", signed=True), 0], np.int64)
+        self._runs = np.ascontiguousarray(runs, np.int64)
+
+    def uniform(self, rows: int) -> Array:
+        """(rows, lane) numbers in [0, 1)."""
+        return self._draw(rows, normal=False)
+
+    def normal(self, rows: int) -> Array:
+        return self._draw(rows, normal=True)
+
+    def _draw(self, rows: int, normal: bool) -> Array:
+        out = np.empty((rows, len(self._runs)))
+        fields = [address(self._state), address(self._runs), len(self._runs)]
+        launch(codes.DRAW, [*fields, address(out), rows, normal], (self._state, self._runs, out))
+        return out

@@ -1,0 +1,211 @@
+"""Multiply two tables and sum out variables, inside a circuit.
+
+Exact and clustered filtering, learning, smoothing and Bayes-net queries all reduce to `contract`.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from aifsim import limits
+from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.replay import Array
+from aifsim.errors import LimitError, amount, memory
+from aifsim.kernels import codes
+
+Dim: TypeAlias = Hashable
+_STAGED_CELLS = 2048  # a larger table loses one variable at a time, so marginals share work
+
+
+class Ring(enum.IntEnum):
+    """What multiplying and adding mean."""
+
+    PLAIN = codes.PLAIN
+    GUARDED = codes.GUARDED  # a positive result is at least 1e-300
+    MAX_PLUS = codes.MAX_PLUS  # on logs; the best case replaces the sum
+    LOG_PLUS = codes.LOG_PLUS  # on logs
+
+    @property
+    def on_logs(self) -> bool:
+        return self >= Ring.MAX_PLUS
+
+
+@attrs.frozen(eq=False)
+class Tensor:
+    """A table with named axes: consecutive registers of a circuit, or a constant array."""
+
+    circuit: Circuit
+    dims: tuple[Dim, ...]
+    shape: tuple[int, ...]
+    cells: int | Array
+    # The log of the least factor multiplied in since the last rescaling.
+    shrinkage: float = 0.0
+
+    @classmethod
+    def of(
+        cls, circuit: Circuit, values: Rows | Array, dims: Sequence[Dim], shrinkage: float = 0.0
+    ) -> Tensor:
+        if not isinstance(values, Rows):
+            least = values.min(where=values > 0, initial=1.0)
+            return cls(circuit, tuple(dims), values.shape, values, math.log(least))
+        ids = values.ids.ravel()
+        if not (np.diff(ids) == 1).all():
+            ids = circuit.map(codes.COPY, values).ids.ravel()
+        return cls(circuit, tuple(dims), values.shape, int(ids[0]), shrinkage)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def sizes(self) -> dict[Dim, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+    def rows(self, dims: Sequence[Dim] | None = None, copy: bool = True) -> Rows:
+        """The cells, with axes in the order `dims`. A large table is copied into that order."""
+        if not isinstance(self.cells, int):
+            rows = self.circuit.rows(self.cells)
+        elif copy and dims is not None and tuple(dims) != self.dims and self.size > _STAGED_CELLS:
+            return _dense(self, _unit(self.circuit, Ring.PLAIN), list(dims), Ring.PLAIN).rows()
+        else:
+            ids = np.arange(self.cells, self.cells + self.size)
+            rows = Rows(self.circuit, ids.reshape(self.shape))
+        return rows if dims is None else rows.transpose(*(self.dims.index(dim) for dim in dims))
+
+    def renamed(self, names: Mapping[Dim, Dim]) -> Tensor:
+        return attrs.evolve(self, dims=tuple(names.get(dim, dim) for dim in self.dims))
+
+    def marginal(self, keep: Collection[Dim], ring: Ring = Ring.PLAIN) -> Tensor:
+        tensor = self
+        while summed := [dim for dim in tensor.dims if dim not in keep]:
+            if tensor.size > _STAGED_CELLS:
+                summed = [max(summed, key=tensor.sizes.__getitem__)]
+            tensor = contract(tensor, _unit(self.circuit, ring), {*tensor.dims} - {*summed}, ring)
+        return tensor
+
+    def normalised(
+        self, ring: Ring = Ring.PLAIN, dims: Sequence[Dim] | None = None
+    ) -> tuple[Tensor, Rows]:
+        """Scaled to a total of 1, with axes in the order `dims`; and the log of its total before.
+
+        Zero mass stays zero.
+        """
+        total = self.marginal((), ring).rows()
+        scale = (total > -math.inf).choose(-total, 0.0) if ring.on_logs else 1.0 / total
+        order = list(self.dims if dims is None else dims)
+        scaled = _dense(self._in_registers(), Tensor.of(self.circuit, scale, ()), order, ring)
+        return attrs.evolve(scaled, shrinkage=0.0), total if ring.on_logs else total.log()
+
+    def _in_registers(self) -> Tensor:
+        if isinstance(self.cells, int):
+            return self
+        start = self.circuit.pooled(self.cells)
+        return attrs.evolve(self, cells=self.circuit.instruction(codes.CONSTANT, self.size, start))
+
+    def _steps(self, dims: Sequence[Dim]) -> list[int]:
+        """How far apart neighbouring cells are along each of `dims`; 0 for an axis it lacks."""
+        steps, step = {}, 1
+        for dim, size in zip(reversed(self.dims), reversed(self.shape), strict=True):
+            steps[dim], step = step, step * size
+        return [steps.get(dim, 0) for dim in dims]
+
+
+def _unit(circuit: Circuit, ring: Ring) -> Tensor:
+    return Tensor(circuit, (), (), np.array(0.0 if ring.on_logs else 1.0))
+
+
+def contract(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring = Ring.PLAIN) -> Tensor:
+    """The product of two tables, with every axis that is not in `keep` summed out."""
+    a, b = sorted((a, b), key=lambda t: (isinstance(t.cells, int), t.size), reverse=True)
+    a = a._in_registers()
+    if not isinstance(b.cells, int):
+        present = b.cells > -math.inf if ring.on_logs else b.cells != 0
+        if 2 * np.count_nonzero(present) <= b.size:
+            return _sparse(a, b, b.cells, keep, ring)
+        # Kept axes go last, where a strip of cells is contiguous.
+        axes = sorted(range(len(b.dims)), key=lambda axis: b.dims[axis] in keep)
+        dims, cells = tuple(b.dims[axis] for axis in axes), b.cells.transpose(axes)
+        b = attrs.evolve(b, dims=dims, shape=cells.shape, cells=cells)
+    large, small = (a, b) if a.size >= b.size else (b, a)
+    order = [dim for dim in small.dims if dim not in large.dims] + list(large.dims)
+    return _dense(a, b, [dim for dim in order if dim in keep], ring)
+
+
+def _offsets(sizes: Sequence[int], *steps: Sequence[int]) -> Array:
+    """(cell, operand): where each cell of a grid lies in each operand."""
+    offsets = np.zeros((1, len(steps)), np.int64)
+    for size, *step in zip(sizes, *steps, strict=True):
+        offsets = (offsets[:, None] + np.arange(size)[:, None] * step).reshape(-1, len(steps))
+    return offsets
+
+
+def _result(a: Tensor, b: Tensor, dims: list[Dim]) -> Tensor:
+    sizes = a.sizes | b.sizes
+    shape = tuple(sizes[dim] for dim in dims)
+    if (cells := math.prod(shape)) > limits.WORKING_CELLS // 2:
+        raise LimitError(f"this needs a table of {amount(cells)} numbers ({memory(8 * cells)})")
+    return Tensor(a.circuit, tuple(dims), shape, 0, a.shrinkage + b.shrinkage)
+
+
+def _dense(a: Tensor, b: Tensor, dims: list[Dim], ring: Ring) -> Tensor:
+    """One sum, repeated at every cell of the result."""
+    out, sizes = _result(a, b, dims), a.sizes | b.sizes
+    summed = [dim for dim in sizes if dim not in dims]
+    pairs = _offsets([sizes[dim] for dim in summed], a._steps(summed), b._steps(summed))
+    grid = zip(out.shape, out._steps(dims), a._steps(dims), b._steps(dims), strict=True)
+    return _emit(out, a, b.cells, ring, list(grid), 0, np.array([len(pairs)]), pairs)
+
+
+def _sparse(a: Tensor, b: Tensor, values: Array, keep: Collection[Dim], ring: Ring) -> Tensor:
+    """A sum for each kept cell of the constant `b`, over its non-zero entries only."""
+    kept = [dim for dim in b.dims if dim in keep]
+    order = kept + [dim for dim in b.dims if dim not in keep]
+    free = [dim for dim in a.dims if dim not in b.dims and dim in keep]
+    summed = [dim for dim in a.dims if dim not in b.dims and dim not in keep]
+    out = _result(a, b, kept + free)
+    values = np.atleast_1d(values.transpose([b.dims.index(dim) for dim in order]))
+    present = values > -math.inf if ring.on_logs else values != 0
+    within = np.array(a._steps(order) or [0]) @ np.array(np.nonzero(present))
+    beside = _offsets([a.sizes[dim] for dim in summed], a._steps(summed))[:, 0]
+    pairs = np.column_stack(
+        [(within[:, None] + beside).ravel(), np.repeat(np.arange(len(within)), len(beside))]
+    )
+    rows = math.prod(out.shape[: len(kept)])
+    ends = np.cumsum(present.reshape(rows, -1).sum(axis=1)) * len(beside)
+    steps = zip(free, out._steps(free), a._steps(free), strict=True)
+    grid = [(a.sizes[dim], out_step, a_step, 0) for dim, out_step, a_step in steps]
+    return _emit(out, a, values[present], ring, grid, out.size // rows, ends, pairs)
+
+
+def _emit(
+    out: Tensor,
+    a: Tensor,
+    b: int | Array,
+    ring: Ring,
+    grid: Sequence[tuple[int, ...]],
+    row_step: int,
+    ends: Array,
+    pairs: Array,
+) -> Tensor:
+    """`grid` has, for each axis, its size and the steps of out, a and b."""
+    axes: list[tuple[int, ...]] = [(1, 0, 0, 0)]
+    for size, *steps in grid:
+        if all(outer == size * step for outer, step in zip(axes[-1][1:], steps, strict=True)):
+            axes[-1] = (axes[-1][0] * size, *steps)
+        else:
+            axes.append((size, *steps))
+    inner = max(
+        reversed(axes), key=lambda axis: min(axis[0], 16) / (1 + sum(s > 1 for s in axis[1:]) / 4)
+    )
+    axes.remove(inner)
+    outer = _offsets(*zip(*axes, strict=True)) if axes else np.zeros((1, 3), np.int64)
+    pooled = not isinstance(b, int)
+    head = [a.cells, b if isinstance(b, int) else out.circuit.pooled(b), len(ends), row_step]
+    parts = [*head, *inner, len(outer)], outer, [ring, pooled], 2 * ends, pairs
+    return attrs.evolve(out, cells=out.circuit.instruction(codes.CONTRACT, out.size, *parts))

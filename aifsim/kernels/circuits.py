@@ -1,0 +1,247 @@
+"""Runs a circuit's instructions on one block of lanes.
+
+Register r of lane k is registers[r·width + k]. `aifsim.compute.circuit` writes the layouts.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aifsim.kernels import codes
+from aifsim.kernels.compiling import inline, piece
+from aifsim.kernels.elementary import exp, finite_log, log
+from aifsim.kernels.memory import put, span
+from aifsim.kernels.sums import contract, sums
+from aifsim.kernels.vectors import (
+    any_less,
+    filled,
+    if_equal,
+    if_less,
+    larger,
+    load,
+    smaller,
+    store,
+    width_of,
+)
+
+
+@inline
+def _get(registers: Any, register: int, like: Any) -> Any:
+    return load(registers, register * width_of(like), like)
+
+
+@inline
+def _set(registers: Any, register: int, value: Any) -> None:
+    store(registers, register * width_of(value), value)
+
+
+@piece
+def _load_lanes(array: Any, rows: int, lane: int, registers: Any, out: int, width: int) -> None:
+    """Lanes wrap around: a short array repeats, and a block's spare lanes hold valid numbers."""
+    address, stride, lanes, whole = array
+    size = (rows - 1) * stride + lanes
+    floats, integers = span(address, size, np.float64), span(address, size, np.int32)
+    for k in range(width):
+        for row in range(rows):
+            index = row * stride + lane
+            put(registers, (out + row) * width + k, integers[index] if whole else floats[index])
+        lane = lane + 1 if lane + 1 < lanes else 0
+
+
+@inline
+def _load(array: Any, rows: int, lane: int, registers: Any, out: int, like: Any) -> None:
+    address, stride, lanes, whole = array
+    if lane >= lanes:
+        lane %= lanes
+    if whole or lane + width_of(like) > lanes:
+        _load_lanes(array, rows, lane, registers, out, width_of(like))
+        return
+    floats = span(address, (rows - 1) * stride + lanes, np.float64)
+    for row in range(rows):
+        _set(registers, out + row, load(floats, row * stride + lane, like))
+
+
+@inline
+def _store(array: Any, code: Any, at: int, lane: int, registers: Any, like: Any) -> None:
+    """Layout: rows, whether their registers are consecutive, then the first or all of them."""
+    address, stride, lanes, whole = array
+    rows, width = code[at], width_of(like)
+    size = (rows - 1) * stride + lanes
+    floats, integers = span(address, size, np.float64), span(address, size, np.int32)
+    count = min(width, lanes - lane)
+    for row in range(rows):
+        register = code[at + 2] + row if code[at + 1] else code[at + 2 + row]
+        if count == width and not whole:
+            store(floats, row * stride + lane, _get(registers, register, like))
+            continue
+        for k in range(width):
+            if k == count:
+                break
+            if whole:
+                put(integers, row * stride + lane + k, registers[register * width + k])
+            else:
+                put(floats, row * stride + lane + k, registers[register * width + k])
+
+
+@inline
+def _map(code: Any, at: int, registers: Any, out: int, rows: int, like: Any) -> None:
+    """Layout: the function, then three operands a row."""
+    function = code[at]
+    for row in range(rows):
+        a = _get(registers, code[at + 1 + 3 * row], like)
+        b = _get(registers, code[at + 2 + 3 * row], like)
+        if function == codes.XLOGX:
+            a = a * finite_log(a)
+        elif function == codes.ADD:
+            a = a + b
+        elif function == codes.SUBTRACT:
+            a = a - b
+        elif function == codes.MULTIPLY:
+            a = a * b
+        elif function == codes.DIVIDE:
+            a = if_equal(b, 0.0, 0.0, a / b)
+        elif function == codes.MAXIMUM:
+            a = larger(a, b)
+        elif function == codes.LESS:
+            a = if_less(a, b, 1.0, 0.0)
+        elif function == codes.EQUAL:
+            a = if_equal(a, b, 1.0, 0.0)
+        elif function == codes.WHERE:
+            a = if_equal(a, 0.0, _get(registers, code[at + 3 + 3 * row], like), b)
+        elif function == codes.LOG:
+            a = log(a)
+        elif function == codes.EXP:
+            a = exp(a)
+        elif function == codes.GAP:
+            a = larger(a - b, b - a)
+        _set(registers, out + row, a)
+
+
+@inline
+def _softmax(code: Any, at: int, registers: Any, out: int, count: int, like: Any) -> None:
+    """Probabilities, then the log of the normaliser. Only a logit of -inf gives exactly 0."""
+    top = filled(like, -1e300)
+    for row in range(count):
+        top = larger(top, _get(registers, code[at + row], like))
+    total = filled(like, 0.0)
+    for row in range(count):
+        weight = exp(_get(registers, code[at + row], like) - top)
+        _set(registers, out + row, weight)
+        total = total + weight
+    scale = 1.0 / larger(total, 1.0)
+    for row in range(count):
+        share = larger(_get(registers, out + row, like) * scale, codes.TINY)
+        logit = _get(registers, code[at + row], like)
+        _set(registers, out + row, if_equal(logit, -math.inf, 0.0, share))
+    _set(registers, out + count, log(total) + top)
+
+
+@inline
+def _sample(code: Any, at: int, end: int, registers: Any, like: Any) -> Any:
+    """Layout: a uniform number, then probabilities. Rounding never lands on a zero."""
+    number = _get(registers, code[at], like)
+    chosen = total = filled(like, 0.0)
+    for row in range(end - at - 1):
+        probability = _get(registers, code[at + 1 + row], like)
+        candidate = if_less(0.0, probability, float(row), chosen)
+        chosen = if_less(number, total, chosen, candidate)
+        total = total + probability
+    return chosen
+
+
+@piece
+def _lookup(code: Any, at: int, pool: Any, registers: Any, out: int, rows: int, width: int) -> None:
+    """Layout: the index, the choices, whether they are in the pool, then where they are."""
+    for k in range(width):
+        choice = min(max(int(registers[code[at] * width + k]), 0), code[at + 1] - 1)
+        for row in range(rows):
+            if code[at + 2]:
+                value = pool[code[at + 3] + choice * rows + row]
+            else:
+                value = registers[code[at + 3 + choice * rows + row] * width + k]
+            put(registers, (out + row) * width + k, value)
+
+
+@piece
+def _walk(code: Any, at: int, registers: Any, out: int, width: int) -> None:
+    """Layout: the number of leaves, the root, then nodes: a register and a target a value.
+
+    A target below the number of leaves is a leaf; any other is that much past a node's offset.
+    """
+    leaves = code[at]
+    for k in range(width):
+        target = code[at + 1]
+        while target >= leaves:
+            node = at + 2 + target - leaves
+            target = code[node + 1 + max(int(registers[code[node] * width + k]), 0)]
+        put(registers, out * width + k, target)
+
+
+@inline
+def _loop(code: Any, at: int, registers: Any, lap: int, like: Any) -> bool:
+    """Ends a lap; true if any lane needs another. A lane that has settled keeps its state.
+
+    Layout: the body's length, the most laps, the state's size and first register, the settled
+    flag, then the new state. After the state come a `running` flag and the trail of its last row.
+    """
+    laps, size, state = code[at + 1], code[at + 2], code[at + 3]
+    running = _get(registers, state + size, like)
+    for row in range(size):
+        old, new = _get(registers, state + row, like), _get(registers, code[at + 5 + row], like)
+        _set(registers, state + row, if_equal(running, 0.0, old, new))
+    running = smaller(running, 1.0 - _get(registers, code[at + 4], like))
+    _set(registers, state + size, running)
+    again = lap + 1 < laps and any_less(filled(like, 0.0), running)
+    for later in range(lap, lap + 1 if again else laps):
+        _set(registers, state + size + 1 + later, _get(registers, state + size - 1, like))
+    return bool(again)
+
+
+@piece
+def run_block(
+    code: Any, length: int, pool: Any, registers: Any, steps: Any, slots: int, lane: int, like: Any
+) -> None:
+    """`steps[slots:]` describes the arrays that the circuit loads and stores."""
+    _set(registers, 0, filled(like, 0.0))
+    _set(registers, 1, filled(like, 1.0))
+    here = lap = 0
+    while here < length:
+        instruction, out, rows = code[here], code[here + 2], code[here + 3]
+        at = here + codes.HEADER
+        here += code[here + 1]
+        if instruction == codes.SUMS:
+            sums(code, at, pool, registers, out, rows, (0, 0, 1), like)
+        elif instruction == codes.MAP:
+            _map(code, at, registers, out, rows, like)
+        elif instruction == codes.CONTRACT:
+            contract(code, at, pool, registers, out, like)
+        elif instruction == codes.SOFTMAX:
+            _softmax(code, at, registers, out, rows - 1, like)
+        elif instruction == codes.CONSTANT:
+            for row in range(rows):
+                _set(registers, out + row, filled(like, pool[code[at] + row]))
+        elif instruction == codes.CUMULATE:
+            total = filled(like, 0.0)
+            for row in range(rows):
+                total = total + _get(registers, code[at + row], like)
+                _set(registers, out + row, total)
+        elif instruction == codes.LOOKUP:
+            _lookup(code, at, pool, registers, out, rows, width_of(like))
+        elif instruction == codes.WALK:
+            _walk(code, at, registers, out, width_of(like))
+        elif instruction == codes.SAMPLE:
+            _set(registers, out, _sample(code, at, here, registers, like))
+        elif instruction == codes.LOOP:
+            lap = lap + 1 if _loop(code, at, registers, lap, like) else 0
+            if lap:
+                here = at - codes.HEADER - code[at]
+        else:
+            slot = slots + codes.SLOT * code[at]
+            stride, whole = steps[slot + 1], steps[slot + 3]
+            address = steps[slot] + code[at + 1] * stride * (4 if whole else 8)
+            array = (address, stride, steps[slot + 2], whole)
+            if instruction == codes.LOAD:
+                _load(array, rows, lane, registers, out, like)
+            else:
+                _store(array, code, at + 2, lane, registers, like)

@@ -1,0 +1,56 @@
+"""How kernels are compiled, and where the result is kept."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+
+
+def _cache_folder() -> str | None:
+    # Numba hashes only a function's own file, so the folder's name covers all of them.
+    digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("aifsim")
+    folder = Path(root, f"kernels-{digest.hexdigest()[:16]}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return str(folder)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A piece of a kernel, merged into its caller."""
+    return piece(function, forceinline=True)
+
+
+def piece(function: Callable[..., Any], **options: Any) -> Any:
+    """A piece of a kernel that only compiled code calls."""
+    jit: Any = numba.njit
+    return jit(
+        function,
+        error_model="numpy",
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+        **options,
+    )
+
+
+def entry(function: Callable[..., Any]) -> Any:
+    """A kernel that Python calls. It releases the GIL, and is cached if a folder is writable."""
+    folder = _cache_folder()
+    config: Any = numba.config
+    jit: Any = numba.njit
+    usual, config.CACHE_DIR = config.CACHE_DIR, folder
+    try:
+        return jit(function, nogil=True, cache=folder is not None, error_model="numpy", _nrt=False)
+    finally:
+        config.CACHE_DIR = usual

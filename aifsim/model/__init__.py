@@ -1,0 +1,1 @@
+"""Variables, their tables as decision trees, and the models made of them."""

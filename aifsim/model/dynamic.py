@@ -1,0 +1,209 @@
+"""A discrete model over time: controls, hidden factors and the readings that they give."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import attrs
+import numpy as np
+
+from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.replay import Array
+from aifsim.errors import DataError, suggest
+from aifsim.model.numbers import Numbers, Quantity
+from aifsim.model.table import Table
+from aifsim.model.variables import Label, Variable
+
+if TYPE_CHECKING:
+    import xarray
+
+
+@attrs.frozen
+class Timing:
+    """What an agent knows of the clock."""
+
+    ticks: int = 100  # of a trial
+    trials: int = 1
+    discount: float = 1.0
+
+
+@attrs.frozen(eq=False)
+class Learned:
+    """Dirichlet counts for a table with a leaf for every case of its parents."""
+
+    kind: Literal["likelihood", "transition", "initial", "habit"]
+    table: Table
+    counts: Quantity  # (leaf, value), at the start
+    rate: Quantity
+    forgetting: Quantity
+    novelty: Quantity  # of each leaf, kept up to date by the learner
+
+    @property
+    def name(self) -> str:
+        return f"{self.table.name}_initial" if self.kind == "initial" else self.table.name
+
+
+class Labelled(Mapping[str, "xarray.DataArray"]):
+    """Labelled tensors by name, each written out when it is asked for."""
+
+    def __init__(self, names: Iterable[str], build: Callable[[str], xarray.DataArray]) -> None:
+        self._names, self._build = dict.fromkeys(names), build
+
+    def __getitem__(self, name: str) -> xarray.DataArray:
+        if name not in self._names:
+            raise _UnknownTableError(f"there is no such table for {name!r}. {suggest(name, self)}")
+        return self._build(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<tables of {', '.join(self)}>"
+
+
+class _UnknownTableError(DataError, KeyError):
+    __str__ = Exception.__str__
+
+
+def spans(variables: Iterable[Variable]) -> dict[str, slice]:
+    """Where each variable's labels lie when vectors over them are stacked."""
+    variables = list(variables)
+    ends = itertools.accumulate(variable.size for variable in variables)
+    return {v.name: slice(end - v.size, end) for v, end in zip(variables, ends, strict=True)}
+
+
+@attrs.frozen(eq=False, slots=False, repr=False)
+class Model:
+    kind: ClassVar[str] = "dynamic"
+
+    controls: tuple[Variable, ...]
+    factors: tuple[Variable, ...]
+    modalities: tuple[Variable, ...]
+    families: Mapping[str, tuple[Variable, ...]]
+    tables: Mapping[str, Table]  # each factor's transition and each modality's likelihood
+    priors: Mapping[str, Table]  # each factor's initial belief, and a control's habit if it has one
+    log_preferences: Mapping[str, Quantity]  # (tick of the trial, value); the last repeats
+    rewards: Mapping[str, Table]
+    learned: tuple[Learned, ...]
+    timing: Timing
+    numbers: Numbers
+
+    @functools.cached_property
+    def variables(self) -> dict[str, Variable]:
+        return {v.name: v for v in (*self.controls, *self.factors, *self.modalities)}
+
+    @functools.cached_property
+    def spans(self) -> dict[str, slice]:
+        """Each factor's rows in stacked marginals, and each control's in stacked decisions."""
+        return spans(self.factors) | spans(self.controls)
+
+    @property
+    def joint_states(self) -> int:
+        return math.prod(factor.size for factor in self.factors)
+
+    @functools.cached_property
+    def actions(self) -> Array:
+        """(control, joint action): every combination, the last control changing fastest."""
+        cases = list(itertools.product(*(range(control.size) for control in self.controls)))
+        return np.ascontiguousarray(np.array(cases, np.int32).T)
+
+    def interface_difference(self, other: Model) -> str | None:
+        """How another model's controls or modalities differ, if they do."""
+        ours, theirs = self.controls + self.modalities, other.controls + other.modalities
+        for one, another in itertools.zip_longest(ours, theirs):
+            if one != another:
+                return f"it changes the controls or modalities, at {(another or one).name}."
+        return None
+
+    def encode(self, labels: Mapping[str, object], role: str) -> Array:
+        """Labels by name as a column of indices, for the modalities or the controls."""
+        variables = self.modalities if role == "modality" else self.controls
+        column = np.full((len(variables), 1), -1, np.int32)
+        if not isinstance(labels, Mapping):
+            raise DataError(
+                f"give labels by name, as in {{{variables[0].name!r}: {variables[0].labels[0]!r}}}."
+            )
+        rows = {variable.name: row for row, variable in enumerate(variables)}
+        for name, label in labels.items():
+            if name not in rows:
+                raise DataError(f"there is no {role} {name!r}. {suggest(name, rows)}")
+            if label is not None or role == "control":
+                if (index := variables[rows[name]].find(label)) is None:
+                    raise DataError(variables[rows[name]].unknown(label))
+                column[rows[name], 0] = index
+        return column
+
+    def decode(self, actions: Array) -> dict[str, Label]:
+        """A column of actions as labels by name."""
+        return {
+            c.name: c.labels[index]
+            for c, (index,) in zip(self.controls, actions.tolist(), strict=True)
+        }
+
+    @functools.cached_property
+    def needs_action(self) -> Array:
+        """Which modalities read a control, and so have no reading at a trial's first tick."""
+        parents = (self.tables[modality.name].parents for modality in self.modalities)
+        return np.array([any(p.role == "control" for p in group) for group in parents], bool)
+
+    def check_first_readings(self, readings: Array) -> None:
+        for row in np.flatnonzero(self.needs_action & (readings[:, 0] >= 0)):
+            raise DataError(
+                f"{self.modalities[row].name} depends on the action before it, so it has no "
+                "reading at the first tick of a trial. Leave it out."
+            )
+
+    def indices(self, circuit: Circuit, variables: tuple[Variable, ...]) -> dict[str, Rows]:
+        """Adds an input with a label's index for each variable."""
+        rows = circuit.input(len(variables))
+        return {variable.name: row for variable, row in zip(variables, rows, strict=True)}
+
+    def vectors(self, circuit: Circuit) -> dict[str, Rows]:
+        """Adds an input of stacked marginals."""
+        parts = circuit.inputs([factor.size for factor in self.factors])
+        return {factor.name: part for factor, part in zip(self.factors, parts, strict=True)}
+
+    def one_hot(self, indices: Mapping[str, Rows]) -> dict[str, Rows]:
+        return {name: index.one_hot(self.variables[name].size) for name, index in indices.items()}
+
+    @property
+    def likelihood(self) -> Labelled:
+        """A: P(modality | parents)."""
+        return Labelled((m.name for m in self.modalities), lambda n: self.tables[n].labelled())
+
+    @property
+    def transition(self) -> Labelled:
+        """B: P(FACTOR_next | parents)."""
+        return Labelled((f.name for f in self.factors), lambda n: self.tables[n].labelled())
+
+    @property
+    def preference(self) -> Labelled:
+        """C, as probabilities. One that changes within a trial has a `tick` axis."""
+        return Labelled(self.log_preferences, self._preference)
+
+    @property
+    def initial(self) -> Labelled:
+        """D: each factor's distribution at tick 0."""
+        return Labelled(
+            (factor.name for factor in self.factors),
+            lambda name: self.priors[name].labelled().rename({f"{name}_next": name}),
+        )
+
+    def _preference(self, name: str) -> xarray.DataArray:
+        import xarray
+
+        values = np.exp(self.log_preferences[name].value)
+        coords = {"tick": list(range(len(values))), name: list(self.variables[name].labels)}
+        labelled = xarray.DataArray(values, coords, list(coords), name)
+        return labelled if len(values) > 1 else labelled.squeeze("tick", drop=True)
+
+    def __repr__(self) -> str:
+        groups = {"controls": self.controls, "factors": self.factors, "modalities": self.modalities}
+        return f"<Model: {', '.join(f'{len(group)} {name}' for name, group in groups.items())}>"

@@ -1,0 +1,147 @@
+"""Expectations over a decision tree whose parents are independent, as circuits."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from aifsim.compute.circuit import ONE, ZERO, Circuit, Rows
+from aifsim.compute.replay import Array
+from aifsim.compute.tensors import Ring
+from aifsim.model.tree import Tree
+
+_SHORT_RUN = 8  # values; a longer run of them at either end comes from running totals
+
+
+class Expectation:
+    """A tree as edges, each taken for a set of one parent's values.
+
+    Vertices are the nodes and then the leaves. `beliefs` map each parent's name to a vector:
+    probabilities, or any other weights.
+    """
+
+    def __init__(self, tree: Tree, leaves: int) -> None:
+        self._nodes = count = len(tree.nodes)
+        self._vertices = count + leaves
+        self._root = tree.root if tree.root >= 0 else count + ~tree.root
+        groups: dict[str, dict[tuple[int, ...], int]] = {parent.name: {} for parent in tree.reads}
+        rank = {name: position for position, name in enumerate(groups)}
+        edges, depth = [], [0] * self._vertices
+        for index in reversed(range(count)):
+            node, branches = tree.nodes[index], {}  # type: ignore[var-annotated]
+            for value, target in enumerate(node.targets):
+                branches.setdefault(target if target >= 0 else count + ~target, []).append(value)
+            sets = groups[node.parent.name]
+            for below, values in branches.items():
+                group = sets.setdefault(tuple(values), len(sets))
+                edges.append((index, below, rank[node.parent.name], group))
+                depth[below] = max(depth[below], depth[index] + 1)
+        self._depth = np.array(depth)
+        self._above, self._below, self._parent, self._group = (
+            np.array(edges, np.int64).reshape(-1, 4).T
+        )
+        self._groups = [_Groups(p.name, p.size, list(groups[p.name])) for p in tree.reads]
+        self._rank = rank
+
+    def _chances(self, beliefs: Mapping[str, Rows], edges: Array, ring: Ring) -> Array:
+        """The register that holds the weight of each of `edges`, a mask."""
+        ids = np.zeros(len(edges), np.int64)
+        for rank in np.unique(self._parent[edges]).tolist():
+            groups, chosen = self._groups[rank], edges & (self._parent == rank)
+            ids[chosen] = groups.totals(beliefs[groups.name], ring).ids[self._group[chosen]]
+        return ids
+
+    def _spread(
+        self, circuit: Circuit, ids: Array, chances: Array, edges: Array, down: bool, ring: Ring
+    ) -> None:
+        """Fills `ids` a level at a time, along `edges`, from the root or from the leaves."""
+        source, target = (self._above, self._below) if down else (self._below, self._above)
+        for level in np.unique(self._depth[target[edges]])[:: 1 if down else -1]:
+            chosen = np.flatnonzero(edges & (self._depth[target] == level))
+            chosen = chosen[np.argsort(target[chosen], kind="stable")]
+            vertices, owners = np.unique(target[chosen], return_inverse=True)
+            terms = Rows(circuit, ids[source[chosen]]), Rows(circuit, chances[chosen])
+            ids[vertices] = circuit.sums(len(vertices), owners, *terms, ring).ids
+
+    def _reach(
+        self, circuit: Circuit, beliefs: Mapping[str, Rows], edges: Array, ring: Ring
+    ) -> Array:
+        ids = np.full(self._vertices, ZERO, np.int64)
+        ids[self._root] = ONE
+        self._spread(circuit, ids, self._chances(beliefs, edges, ring), edges, True, ring)
+        return ids
+
+    def _worth(self, values: Rows, beliefs: Mapping[str, Rows], edges: Array) -> Array:
+        ids = np.concatenate([np.full(self._nodes, ZERO), values.ids])
+        chances = self._chances(beliefs, edges, Ring.PLAIN)
+        self._spread(values.circuit, ids, chances, edges, False, Ring.PLAIN)
+        return ids
+
+    def _closure(self, vertices: Array, source: Array, target: Array) -> Array:
+        """A mask of the edges that can be followed from `vertices`."""
+        seen = np.zeros(self._vertices, bool)
+        seen[vertices] = True
+        while not seen[target[edges := seen[source]]].all():
+            seen[target[edges]] = True
+        return np.asarray(edges)
+
+    def weights(
+        self, circuit: Circuit, beliefs: Mapping[str, Rows], ring: Ring = Ring.PLAIN
+    ) -> Rows:
+        """The probability of each leaf."""
+        every = np.ones(len(self._above), bool)
+        return Rows(circuit, self._reach(circuit, beliefs, every, ring)[self._nodes :])
+
+    def mean(self, values: Rows, beliefs: Mapping[str, Rows]) -> Rows:
+        """The expectation of a value at each leaf."""
+        every = np.ones(len(self._above), bool)
+        return Rows(values.circuit, self._worth(values, beliefs, every))[self._root]
+
+    def slope(self, values: Rows, beliefs: Mapping[str, Rows], parent: str) -> Rows:
+        """`mean` given each value of `parent`, leaving out the cases that do not read it."""
+        circuit, rank = values.circuit, self._rank[parent]
+        edges = np.flatnonzero(self._parent == rank)
+        edges = edges[np.argsort(self._group[edges], kind="stable")]
+        above, below = self._above[edges], self._below[edges]
+        ancestors = self._closure(above, self._below, self._above)
+        reach = self._reach(circuit, beliefs, ancestors, Ring.PLAIN)
+        worth = self._worth(values, beliefs, self._closure(below, self._above, self._below))
+        groups = self._groups[rank]
+        terms = Rows(circuit, reach[above]), Rows(circuit, worth[below])
+        return groups.share(circuit.sums(groups.count, self._group[edges], *terms))
+
+
+class _Groups:
+    """The sets of one parent's values that edges are taken for."""
+
+    def __init__(self, name: str, size: int, groups: list[tuple[int, ...]]) -> None:
+        self.name, self.count, self._size = name, len(groups), size
+        self._owners = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+        self._members = np.concatenate(groups)
+        # "All but one" is common. Its total is a prefix plus a suffix: short, and unlike
+        # 1 - p it keeps tiny probabilities.
+        owners, terms = [], []
+        for index, group in enumerate(groups):
+            head = next((k for k, value in enumerate(group) if value != k), len(group))
+            rest = group[head:][::-1]
+            tail = next((k for k, value in enumerate(rest) if value != size - 1 - k), len(rest))
+            parts = list(group)
+            if head + tail >= _SHORT_RUN and len(groups) > 2:
+                parts = [size + head - 1] * (head > 0) + [2 * size + tail - 1] * (tail > 0)
+                parts += group[head : len(group) - tail]
+            owners += [index] * len(parts)
+            terms += parts
+        self._short = np.array(owners), np.array(terms)
+
+    def totals(self, belief: Rows, ring: Ring) -> Rows:
+        circuit, (owners, terms) = belief.circuit, self._short
+        if (belief.ids <= ONE).all():
+            owners, terms = self._owners, self._members
+        elif terms.max() >= self._size:
+            belief = circuit.join([belief, belief.cumulative(), belief[::-1].cumulative()])
+        return circuit.sums(self.count, owners, belief[terms], np.ones(len(terms)), ring)
+
+    def share(self, amounts: Rows) -> Rows:
+        """For each value, the sum of `amounts` over the sets that hold it."""
+        order = np.argsort(self._members, kind="stable")
+        terms = amounts[self._owners[order]]
+        return amounts.circuit.sums(self._size, self._members[order], terms, np.ones(len(order)))

@@ -1,0 +1,165 @@
+"""A conditional table: a decision tree over the parents, and a row of numbers at each leaf."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+
+from aifsim import limits
+from aifsim.compute.circuit import Rows
+from aifsim.compute.replay import Array
+from aifsim.compute.tensors import Dim, Ring, Tensor
+from aifsim.errors import LimitError, amount
+from aifsim.model.expectation import Expectation
+from aifsim.model.numbers import Quantity
+from aifsim.model.tree import Piece, Tree
+from aifsim.model.variables import Variable
+
+if TYPE_CHECKING:
+    import xarray
+
+
+@attrs.frozen(eq=False, slots=False)
+class Table:
+    """P(variable | parents). A table of rewards has one number a leaf, and one label."""
+
+    variable: Variable
+    parents: tuple[Variable, ...]  # as declared; `tree.reads` are those that matter
+    tree: Tree
+    leaves: Quantity  # (leaf, value)
+
+    @classmethod
+    def from_dense(cls, variable: Variable, parents: Sequence[Variable], cells: Array) -> Table:
+        """From an array with an axis for each parent, then one for the variable."""
+        known: dict[bytes, int] = {}
+        rows = np.ascontiguousarray(cells, np.float64).reshape(-1, variable.size)
+        leaves = np.array([known.setdefault(row.tobytes(), len(known)) for row in rows])
+        distinct = Quantity.of(rows[np.unique(leaves, return_index=True)[1]])
+        return cls(variable, tuple(parents), Tree.from_dense(parents, leaves), distinct)
+
+    @property
+    def name(self) -> str:
+        return self.variable.name
+
+    @property
+    def size(self) -> int:
+        """The number of leaves."""
+        return len(self.leaves.lanes)
+
+    def reads(self, role: str) -> tuple[str, ...]:
+        """The names of the parents that matter and have this role."""
+        return tuple(parent.name for parent in self.tree.reads if parent.role == role)
+
+    @functools.cached_property
+    def is_static(self) -> bool:
+        """Whether this is the transition of a factor that keeps its value."""
+        if self.leaves.varies or self.tree.reads != (self.variable,):
+            return False
+        kept = self.leaves.value[self.tree.dense(self.tree.reads).leaves].diagonal()
+        return bool((kept == 1).all() and np.count_nonzero(self.leaves.value) == len(kept))
+
+    def array(self, numbers: Array | None = None) -> Array:
+        """Written out: (parents…, value). With a batch's `numbers`, a last axis of lanes too."""
+        self._check_size(self.parents)
+        leaves = self.leaves.value if numbers is None else self.leaves.array(numbers)
+        return np.asarray(leaves[self.tree.dense(self.parents).leaves])
+
+    def labelled(self) -> xarray.DataArray:
+        """Written out with labels, the variable's own axis first. A factor's is NAME_next."""
+        import xarray
+
+        own = f"{self.name}_next" if self.variable.role == "factor" else self.name
+        coords = {own: list(self.variable.labels)} | {p.name: list(p.labels) for p in self.parents}
+        return xarray.DataArray(np.moveaxis(self.array(), -1, 0), coords, list(coords), self.name)
+
+    def _check_size(self, parents: Sequence[Variable]) -> None:
+        cells = self.variable.size * math.prod(parent.size for parent in parents)
+        if cells > limits.TABLE_CELLS:
+            raise LimitError(
+                f"written out, the table of {self.name} has {amount(cells)} numbers, past the "
+                f"limit of {limits.TABLE_CELLS:,}"
+            )
+
+    # The rest builds circuits. `numbers` is the circuit's input of varying numbers.
+
+    @functools.cached_property
+    def expectation(self) -> Expectation:
+        return Expectation(self.tree, self.size)
+
+    @functools.cached_property
+    def _sparse(self) -> tuple[Array, Array, Array, Array]:
+        """Each leaf's least entry, and the entries above it: (value, leaf, excess)."""
+        base = self.leaves.value.min(axis=1)
+        excess = (self.leaves.value - base[:, None]).T
+        if 2 * np.count_nonzero(excess) >= excess.size:
+            base, excess = np.zeros_like(base), self.leaves.value.T
+        values, leaves = np.nonzero(excess)
+        return base, values, leaves, excess[values, leaves]
+
+    def mixture(self, weights: Rows, numbers: Rows, ring: Ring = Ring.PLAIN) -> Rows:
+        """The distribution that results when each leaf has its weight."""
+        circuit, size = weights.circuit, self.variable.size
+        if self.leaves.varies:
+            return circuit.dot(self.leaves.rows(numbers).transpose(), weights, ring)
+        base, values, leaves, excess = self._sparse
+        owners = np.concatenate([values, np.arange(size)])
+        terms = circuit.join([weights[leaves], circuit.dot(weights, base, ring).broadcast([size])])
+        order = np.argsort(owners, kind="stable")
+        factors = np.concatenate([excess, np.ones(size)])[order]
+        return circuit.sums(size, owners[order], terms[order], factors, ring)
+
+    def at(self, values: Mapping[str, Rows], numbers: Rows) -> Rows:
+        """The row for each lane's own values of the parents."""
+        circuit = numbers.circuit
+        return circuit.lookup(self.leaves.read(numbers), self.tree.walk(circuit, values))
+
+    def column(self, reading: Rows, numbers: Rows) -> Rows:
+        """Each leaf's probability of the lane's reading; 1 where the reading is missing."""
+        seen = numbers.circuit.lookup(self.leaves.read(numbers).transpose(), reading)
+        return (reading < 0.0).choose(1.0, seen)
+
+    def likelihoods(self, reading: Rows, numbers: Rows) -> list[Tensor]:
+        """Small tables over the parents, whose product is the probability of the reading."""
+        circuit = numbers.circuit
+        column = circuit.join([self.column(reading, numbers), 1.0])
+        # Numbers that vary may become as small as they like, so their products are rescaled.
+        least = Tensor.of(circuit, self.leaves.value, "lv").shrinkage
+        shrinkage = -100.0 if self.leaves.varies else least
+        return [
+            Tensor.of(circuit, column[piece.leaves], piece.names, shrinkage)
+            for piece in self.tree.pieces
+        ]
+
+    def tensor(self, numbers: Rows, own: Dim, piece: Piece | None = None) -> Tensor:
+        """The table over what it reads and an axis called `own`; zero outside `piece`."""
+        circuit, piece = numbers.circuit, piece or self.tree.dense(self.tree.reads)
+        self._check_size(piece.scope)
+        rows, nothing = self.leaves.read(numbers), np.zeros((1, self.variable.size))
+        padded: Rows | Array
+        if isinstance(rows, Rows):
+            padded = circuit.join([rows, nothing]).reshape(-1, self.variable.size)
+        else:
+            padded = np.concatenate([rows, nothing])
+        tensor = Tensor.of(circuit, padded[piece.leaves], (*piece.names, own))
+        return attrs.evolve(tensor, shrinkage=0.0)  # a conditional table keeps the total mass
+
+    def weights_from(self, joints: Sequence[Rows], action: Mapping[str, int] | None = None) -> Rows:
+        """The probability of each leaf, from the joint belief over each piece's scope.
+
+        With `action`, which gives each control's index, the joints are over the factors alone.
+        """
+        circuit, action = joints[0].circuit, action or {}
+        cases = [
+            p.leaves[tuple(action.get(name, slice(None)) for name in p.names)]
+            for p in self.tree.pieces
+        ]
+        leaves = np.concatenate(cases, axis=None)
+        order = np.argsort(leaves, kind="stable")[np.count_nonzero(leaves < 0) :]
+        return circuit.sums(
+            self.size, leaves[order], circuit.join(joints)[order], np.ones(len(order))
+        )

@@ -1,0 +1,176 @@
+"""Decision trees: which distribution a table gives for each case of its parents.
+
+Equal subtrees are shared, and a node exists only where its parent matters.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from aifsim import limits
+from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.replay import Array
+from aifsim.errors import LimitError, amount, listing
+from aifsim.kernels import codes
+from aifsim.model.variables import Variable
+
+
+@attrs.frozen(cache_hash=True)
+class Node:
+    """Tests a parent. A target is a node's index, or ~k for leaf k."""
+
+    parent: Variable
+    targets: tuple[int, ...]
+
+
+@attrs.frozen(eq=False)
+class Piece:
+    """The cases that read only `scope`: the leaf of each, or -1 where another piece has it."""
+
+    scope: tuple[Variable, ...]
+    leaves: Array
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(parent.name for parent in self.scope)
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        return tuple(parent.name for parent in self.scope if parent.role == "factor")
+
+
+class TreeBuilder:
+    def __init__(self) -> None:
+        self._nodes: dict[Node, int] = {}
+
+    def node(self, parent: Variable, targets: Sequence[int]) -> int:
+        if all(target == targets[0] for target in targets):
+            return targets[0]
+        return self._nodes.setdefault(Node(parent, tuple(targets)), len(self._nodes))
+
+    def tree(self, root: int) -> Tree:
+        return Tree(tuple(self._nodes), root)
+
+
+@attrs.frozen(eq=False, slots=False)
+class Tree:
+    nodes: tuple[Node, ...]  # a node comes after those below it
+    root: int
+
+    @classmethod
+    def from_dense(cls, parents: Sequence[Variable], leaves: Array) -> Tree:
+        """From the leaf of every case, as an array with an axis for each parent."""
+        builder, targets = TreeBuilder(), ~leaves.ravel()
+        for parent in reversed(parents):
+            cases = targets.reshape(-1, parent.size).tolist()
+            targets = np.array([builder.node(parent, case) for case in cases])
+        return builder.tree(int(targets[0]))
+
+    @classmethod
+    def product(cls, trees: Sequence[Tree], most: int) -> tuple[Tree, Array] | None:
+        """A tree that tells apart all that any of `trees` does, and its (leaf, tree) leaves.
+
+        None if it would take more than about `most` leaves.
+        """
+        builder, leaves, cases = TreeBuilder(), dict[tuple[int, ...], int](), itertools.count()
+
+        def branch(targets: tuple[int, ...], case: dict[Variable, int]) -> int:
+            followed = []
+            for tree, target in zip(trees, targets, strict=True):
+                while target >= 0 and (node := tree.nodes[target]).parent in case:
+                    target = node.targets[case[node.parent]]
+                followed.append(target)
+            if len(leaves) > most or next(cases) > limits.LEAVES:
+                raise OverflowError
+            for tree, target in zip(trees, followed, strict=True):
+                if target >= 0:
+                    parent = tree.nodes[target].parent
+                    below = [
+                        branch(tuple(followed), case | {parent: v}) for v in range(parent.size)
+                    ]
+                    return builder.node(parent, below)
+            return ~leaves.setdefault(tuple(~target for target in followed), len(leaves))
+
+        try:
+            root = branch(tuple(tree.root for tree in trees), {})
+        except OverflowError:
+            return None
+        return builder.tree(root), np.array(list(leaves), np.int64)
+
+    @functools.cached_property
+    def reads(self) -> tuple[Variable, ...]:
+        """The parents that matter, those nearest the root first."""
+        return tuple(dict.fromkeys(node.parent for node in reversed(self.nodes)))
+
+    @functools.cached_property
+    def scopes(self) -> tuple[frozenset[Variable], ...]:
+        """The largest sets of parents that one case reads together."""
+        below: list[set[frozenset[Variable]]] = []
+        for node in self.nodes:
+            inner = {scope for t in set(node.targets) if t >= 0 for scope in below[t]}
+            below.append({scope | {node.parent} for scope in inner or {frozenset()}})
+        rank = {parent: position for position, parent in enumerate(self.reads)}
+        found = below[self.root] if self.root >= 0 else {frozenset()}
+        largest: list[frozenset[Variable]] = []
+        for scope in sorted(
+            found, key=lambda scope: (-len(scope), sorted(map(rank.__getitem__, scope)))
+        ):
+            if not any(scope <= other for other in largest):
+                largest.append(scope)
+        return tuple(largest)
+
+    @functools.cached_property
+    def pieces(self) -> tuple[Piece, ...]:
+        """The table as small dense arrays, one for each of `scopes`. Each case is in just one."""
+        return tuple(
+            self._piece([parent for parent in self.reads if parent in scope], self.scopes[:index])
+            for index, scope in enumerate(self.scopes)
+        )
+
+    def dense(self, parents: Sequence[Variable]) -> Piece:
+        """The leaf of every case of `parents`, which include all that the tree reads."""
+        return self._piece(parents, ())
+
+    def _piece(self, scope: Sequence[Variable], taken: Sequence[frozenset[Variable]]) -> Piece:
+        shape = tuple(parent.size for parent in scope)
+        if (cells := math.prod(shape)) > limits.TABLE_CELLS or len(shape) > 60:
+            raise LimitError(
+                f"a table over {listing(parent.name for parent in scope)} has {amount(cells)} "
+                f"cases, past the limit of {limits.TABLE_CELLS:,}"
+            )
+        axes = {parent: axis for axis, parent in enumerate(scope)}
+        known: dict[tuple[int, tuple[int, ...]], Array] = {}
+
+        def fill(target: int, rivals: tuple[int, ...]) -> Array:
+            """`rivals` are the earlier scopes that hold everything tested so far."""
+            node = self.nodes[target]
+            if (target, rivals) not in known and node.parent in axes:
+                axis = axes[node.parent]
+                left = tuple(rival for rival in rivals if node.parent in taken[rival])
+                direct = np.array([-1 if left or t >= 0 else ~t for t in node.targets], np.int32)
+                inner = {v: fill(t, left) for v, t in enumerate(node.targets) if t >= 0}
+                line = direct.reshape([-1 if other == axis else 1 for other in range(len(shape))])
+                extent = np.broadcast_shapes(line.shape, *{part.shape for part in inner.values()})
+                known[target, rivals] = cases = np.broadcast_to(line, extent).copy()
+                for value, part in inner.items():
+                    cases[(slice(None),) * axis + (slice(value, value + 1),)] = part
+            return known.get((target, rivals), np.full((1,) * len(shape), -1, np.int32))
+
+        leaves = fill(self.root, tuple(range(len(taken)))) if self.root >= 0 else ~self.root
+        return Piece(tuple(scope), np.broadcast_to(leaves, shape))
+
+    def walk(self, circuit: Circuit, values: Mapping[str, Rows]) -> Rows:
+        """The leaf for each lane, from each parent's index in that lane."""
+        leaves = 1 + max((~t for node in self.nodes for t in node.targets), default=~self.root)
+        starts = np.cumsum([leaves, *(1 + node.parent.size for node in self.nodes)]).tolist()
+        layout = [leaves, starts[self.root] if self.root >= 0 else ~self.root]
+        for node in self.nodes:
+            layout.append(int(values[node.parent.name].ids))
+            layout += [starts[target] if target >= 0 else ~target for target in node.targets]
+        return circuit.emit(codes.WALK, 1, layout)[0]

@@ -1,0 +1,36 @@
+"""Named, labelled variables."""
+
+import functools
+from typing import Literal, TypeAlias
+
+import attrs
+
+from aifsim.errors import suggest
+
+Label: TypeAlias = str | int
+Role: TypeAlias = Literal["control", "factor", "modality", "variable", "clock"]
+
+
+@attrs.frozen(slots=False, cache_hash=True)
+class Variable:
+    name: str
+    labels: tuple[Label, ...]
+    role: Role = "variable"
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+    @functools.cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {str(label): index for index, label in enumerate(self.labels)}
+
+    def find(self, label: object) -> int | None:
+        """A label's index. An integer label may be given as text, or as 1.0 for 1."""
+        if isinstance(label, float) and label.is_integer():
+            label = int(label)
+        return self._by_text.get(str(label))
+
+    def unknown(self, label: object) -> str:
+        """Why `label` is refused, and the mend."""
+        return f"{label!r} is not a label of {self.name}. {suggest(label, self.labels)}"

@@ -1,0 +1,1 @@
+"""Results as a labelled `xarray.DataTree`: building, summarising and storing them."""

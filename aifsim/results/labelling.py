@@ -1,0 +1,154 @@
+"""Gives the scheduler's plain arrays their names and labels. docs/results.md has the layout."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import xarray
+
+import aifsim
+from aifsim.compute.replay import Array
+from aifsim.model.dynamic import Model
+from aifsim.running.simulation import Gathered, Simulation
+from aifsim.spec.loading import Spec
+
+FORMAT = 1
+# A path in the scenario, the dimensions of its rows, and its (row…, tick, run) array.
+Series: TypeAlias = tuple[str, tuple[str, ...], Array]
+
+
+def _discrete_coords(model: Model, world: Model) -> dict[str, Any]:
+    coords = {f"{name}_value": v.labels for name, v in (world.variables | model.variables).items()}
+    for factor in world.factors:
+        if coords[f"{factor.name}_value"] != factor.labels:
+            coords[f"{factor.name}_world_value"] = factor.labels
+    for item in model.learned:
+        if item.kind == "transition":
+            coords[f"{item.table.name}_next"] = item.table.variable.labels
+    return coords
+
+
+def _counts(model: Model, array: Array) -> Iterator[Series]:
+    start = 0
+    for item in model.learned:
+        variables = (*item.table.parents, item.table.variable)
+        dims = [f"{variable.name}_value" for variable in variables]
+        if item.kind == "transition":
+            dims[-1] = f"{item.table.name}_next"
+        cells = array[start : (start := start + item.counts.value.size)]
+        yield item.name, tuple(dims), cells.reshape(*(v.size for v in variables), *array.shape[1:])
+
+
+def _discrete_series(model: Model, world: Model, group: str, array: Array) -> Iterator[Series]:
+    indices = {"states": world.factors, "observations": model.modalities, "actions": model.controls}
+    if group == "counts":
+        yield from _counts(model, array)
+    elif group in indices:
+        yield from ((v.name, (), rows) for v, rows in zip(indices[group], array, strict=True))
+    else:
+        for variable in model.factors if group == "beliefs" else model.controls:
+            yield variable.name, (f"{variable.name}_value",), array[model.spans[variable.name]]
+
+
+LAYOUTS: dict[str, Any] = {"dynamic": (_discrete_coords, _discrete_series)}
+
+
+def _series(simulation: Simulation, key: str, array: Array) -> Iterator[Series]:
+    scenario, (*above, group) = simulation.scenario, key.split("/")
+    if key == "trial":
+        yield key, (), array[0]
+    elif "diagnostics" in above:
+        axes = {
+            name: axis for plugin in simulation.plugins for name, axis in plugin.note_axes.items()
+        }
+        several = group in axes or len(array) > 1
+        yield (key, (axes.get(group, f"{group}_row"),), array) if several else (key, (), array[0])
+    else:
+        for name, dims, cells in LAYOUTS[scenario.model.kind][1](
+            scenario.model, scenario.world, group, array
+        ):
+            yield f"{key}/{name}", dims, cells
+
+
+def scenario_groups(
+    simulation: Simulation, gathered: Gathered, runs: Array
+) -> dict[str, xarray.Dataset]:
+    """The scenario's group, under "", and those below it."""
+    scenario = simulation.scenario
+    groups: dict[str, dict[str, Any]] = {"": {}}
+    for key, history in gathered.histories.items():
+        for path, dims, cells in _series(simulation, key, history[:, : gathered.ticks]):
+            group, _, name = path.rpartition("/")
+            cells = np.moveaxis(cells, (-1, -2), (0, 1))
+            variable = (
+                (("tick", *dims), cells[0])
+                if key in gathered.shared
+                else (("run", "tick", *dims), cells)
+            )
+            groups.setdefault(group, {})[name] = variable
+    for counts in gathered.summaries.values():
+        learned = _counts(scenario.model, counts)
+        groups["learned"] = {
+            name: (("run", *dims), np.moveaxis(c, -1, 0)) for name, dims, c in learned
+        }
+    groups["metrics"] = {name: (("run",), values) for name, values in gathered.metrics.items()}
+    labels = LAYOUTS[scenario.model.kind][0](scenario.model, scenario.world)
+    coords = {"run": runs, **{name: np.array(values) for name, values in labels.items()}}
+    if gathered.histories:
+        coords["tick"] = np.arange(gathered.ticks)
+    datasets = {path: xarray.Dataset(variables) for path, variables in groups.items() if path}
+    return {"": xarray.Dataset(groups[""], coords, _description(simulation)), **datasets}
+
+
+def labelled_tick(
+    model: Any, group: str, report: Mapping[str, Array]
+) -> dict[str, xarray.DataArray]:
+    """One run's beliefs or decisions at one tick."""
+    coords, series = LAYOUTS[model.kind]
+    labels = coords(model, model)
+    return {
+        name: xarray.DataArray(
+            cells[..., 0, 0].copy(), {dim: list(labels[dim]) for dim in dims}, dims, name
+        )
+        for key, array in report.items()
+        if key.split("/")[0] == group
+        for name, dims, cells in series(model, model, key, array.reshape(len(array), 1, 1))
+    }
+
+
+def _description(simulation: Simulation) -> dict[str, Any]:
+    scenario = simulation.scenario
+    facts: dict[str, Any] = {"kind": scenario.model.kind, "seed": str(scenario.settings.seed)}
+    facts |= {"ticks": scenario.settings.ticks, "trials": scenario.settings.trials}
+    for role, actor in simulation.actors.items():
+        prefix = "" if role == "agent" else f"{role}_"
+        facts[f"{prefix}inference"] = actor.chosen.plugin.name
+        if actor.planner:
+            facts[f"{prefix}planner"] = actor.role.planner.plugin.name
+    named = [name for name, family in scenario.metrics.items() if next(iter(family.values())).named]
+    return facts | {"named_metrics": json.dumps(named)}
+
+
+def provenance(spec: Spec, seed: int) -> dict[str, Any]:
+    """The root's attributes: enough to run it again."""
+    origins = {item.origin for group in spec.registry.plugins.values() for item in group.values()}
+    return {
+        "format_version": FORMAT,
+        "source": spec.source,
+        "spec": spec.to_toml(),
+        "seed": seed if seed < 2**63 else str(seed),
+        "aifsim_version": aifsim.__version__,
+        "plugins": json.dumps(sorted(origins)),
+    }
+
+
+def assemble(
+    scenarios: Mapping[str, Mapping[str, xarray.Dataset]], attributes: Mapping[str, Any]
+) -> xarray.DataTree:
+    nodes = {
+        f"/{name}/{path}": data
+        for name, groups in scenarios.items()
+        for path, data in groups.items()
+    }
+    return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=attributes), **nodes})

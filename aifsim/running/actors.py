@@ -1,0 +1,97 @@
+"""An agent's plugins, built once, and the state that it carries through one batch."""
+
+from __future__ import annotations
+
+import abc
+import copy
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from aifsim.compute.replay import Array, Stopwatch
+from aifsim.errors import DataError, LimitError
+from aifsim.interfaces import Batch, Inference, Planner
+from aifsim.running.timeline import Timeline
+from aifsim.spec.scenario import Role, Scenario
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class Actor(abc.ABC):
+    """The agent or the reference of a scenario."""
+
+    def __init__(self, scenario: Scenario, role: Role, plans: bool = True) -> None:
+        self.scenario, self.role, self.model = scenario, role, scenario.model
+        for self.chosen in role.inference:
+            try:
+                self._build(plans and bool(self.model.controls))
+                break
+            except LimitError:
+                if self.chosen is role.inference[-1]:
+                    raise
+
+    def _build(self, plans: bool) -> None:
+        self.inference: Inference = self.chosen.build(self.model)
+        self.planner: Planner | None = (
+            self.role.planner.build(self.model, self.inference) if plans else None
+        )
+
+    @property
+    def plugins(self) -> list[Inference | Planner]:
+        return [self.inference, self.planner] if self.planner else [self.inference]
+
+    def can_replay(self) -> bool:
+        listing = "policies" in self.scenario.settings.record  # planners do that in NumPy
+        return not listing and all(plugin.can_replay() for plugin in self.plugins)
+
+    @property
+    @abc.abstractmethod
+    def recorded_rows(self) -> int:
+        """About how many numbers its mind reports at each tick."""
+
+    @abc.abstractmethod
+    def mind(self, timeline: Timeline) -> Mind: ...
+
+
+class Mind(abc.ABC):
+    """An actor in one batch. Within a tick the scheduler calls its methods in this order."""
+
+    def __init__(self, actor: Actor, timeline: Timeline) -> None:
+        self.actor = actor
+        # Agent and reference draw the same numbers, so that like minds act alike.
+        self.batch: Batch = timeline.batch("planner")
+        self.choosing = timeline.batch("choice").stream
+        self.stopwatch = Stopwatch()
+        self.belief: Any = None
+
+    @abc.abstractmethod
+    def perceive(self, readings: Array) -> None:
+        """Updates the belief."""
+
+    @abc.abstractmethod
+    def decide(self) -> Array:
+        """Plans, and returns the (control, lane) actions that it chooses."""
+
+    @abc.abstractmethod
+    def report(self) -> dict[str, Array]:
+        """What can be recorded of this tick. An array with no lane axis holds for all runs."""
+
+    @abc.abstractmethod
+    def predict(self, actions: Array) -> None:
+        """Moves the belief on a tick, under the actions that were carried out."""
+
+    def explain(self, top: int) -> xarray.Dataset:
+        if self.actor.planner is None:
+            raise DataError("a model with no controls makes no decisions to explain.")
+        if top < 1:
+            raise DataError(f"top must be 1 or more, not {top}.")
+        # Explaining must not use up the planner's random numbers, or change what it remembers.
+        batch = attrs.evolve(
+            self.batch, stream=copy.deepcopy(self.batch.stream), memory={}, notes={}
+        )
+        return self.actor.planner.explain(self.belief, batch, top)
+
+    def summary(self) -> dict[str, Array]:
+        """(row, lane) arrays to keep once the run is over."""
+        return {}

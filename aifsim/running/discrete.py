@@ -1,0 +1,164 @@
+"""The agent of a discrete model: perceiving, learning, choosing and starting new trials."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from aifsim.compute.circuit import Circuit
+from aifsim.compute.program import Program
+from aifsim.compute.replay import Array, assign, halt_if
+from aifsim.errors import ImpossibleError
+from aifsim.model.dynamic import Model
+from aifsim.running.actors import Actor, Mind
+from aifsim.running.learning import Learner
+from aifsim.running.timeline import Timeline
+
+TIE = 1e-12  # actions whose probabilities are this close are equally good
+
+
+def _compile_choice(model: Model, choice: str) -> Program:
+    """(probabilities, uniform number, last tick) -> (actions, their marginals, the joint)."""
+    circuit = Circuit()
+    joint, uniform, last = circuit.input(model.actions.shape[1]), circuit.input(1), circuit.input(1)
+    weights = joint if choice == "sample" else joint > joint.max() - TIE
+    chosen = weights.sample(uniform * weights.sum())
+    actions = last.choose(-1.0, circuit.lookup(model.actions.T.astype(float), chosen))
+    joint = last.choose(0.0, joint)
+    marginals = [
+        circuit.sums(
+            control.size, np.sort(row), joint[np.argsort(row, kind="stable")], np.ones(len(row))
+        )
+        for control, row in zip(model.controls, model.actions, strict=True)
+    ]
+    return circuit.compile(actions, marginals, *[joint] * (len(marginals) > 1), whole=[0])
+
+
+@functools.lru_cache(maxsize=32)
+def _selector(rows: int) -> Program:
+    circuit = Circuit()
+    return circuit.compile(circuit.input(1).choose(circuit.input(rows), circuit.input(rows)))
+
+
+@functools.lru_cache(maxsize=32)
+def _live_flags(trials: int) -> Program:
+    circuit = Circuit()
+    return circuit.compile(circuit.input(1) * (circuit.input(1) < float(trials)), whole=[0])
+
+
+class DiscreteActor(Actor):
+    def _build(self, plans: bool) -> None:
+        super()._build(plans)
+        self.choose = _compile_choice(self.model, self.role.choice) if plans else None
+        self.learner = Learner(self.model, self.inference) if self.model.learned else None
+
+    @property
+    def recorded_rows(self) -> int:
+        model = self.model
+        rows = sum(variable.size for variable in model.factors + model.controls) + len(
+            model.controls
+        )
+        if self.learner and "counts" in self.scenario.settings.record:
+            rows += self.learner.count_rows
+        return int(rows + model.actions.shape[1] * (len(model.controls) > 1))
+
+    def mind(self, timeline: Timeline) -> DiscreteMind:
+        return DiscreteMind(self, timeline)
+
+
+class DiscreteMind(Mind):
+    """What outlives a tick is updated in place, so that the tick can be replayed."""
+
+    actor: DiscreteActor
+
+    def __init__(self, actor: DiscreteActor, timeline: Timeline) -> None:
+        super().__init__(actor, timeline)
+        self._timeline = timeline
+        self._learned = actor.learner.start(self.batch) if actor.learner else np.empty((0, 0))
+        self._prior = actor.inference.initial(self.batch.numbers).copy()
+        self._previous = self._prior.copy()
+        self._reported: dict[str, Array] = {}
+
+    def perceive(self, readings: Array) -> None:
+        actor, batch = self.actor, self.batch
+        update = actor.inference.update(self._prior, readings, batch.applied, batch.numbers)
+        if (impossible := update.impossible) is not None:
+            if self._timeline.ends_early:  # a finished run idles until the others are done
+                (impossible,) = _live_flags(actor.model.timing.trials)(impossible, batch.trial)
+            halt_if(impossible, lambda: self._refuse(readings, int(np.argmax(impossible))))
+        self.belief = update.belief
+        batch.notes = dict(update.notes)
+        if actor.learner:
+            beliefs = {"previous": self._previous, "prior": self._prior, "posterior": self.belief}
+            actor.learner.perceive(self._learned, beliefs, readings, batch.applied, batch)
+
+    def _refuse(self, readings: Array, lane: int) -> None:
+        """Finds the first reading that cannot be, given those before it."""
+        model, batch = self.actor.model, self.batch
+        prior, applied, numbers = (
+            a[:, [lane]] for a in (self._prior, batch.applied, batch.numbers)
+        )
+        seen = np.full((len(readings), 1), -1, np.int32)
+        for index in range(len(readings)):
+            seen[index] = readings[index, lane]
+            if np.any(self.actor.inference.update(prior, seen, applied, numbers).impossible):
+                break
+        modality = model.modalities[index]
+        raise ImpossibleReadingError(
+            self.actor.scenario.entry.source,
+            int(batch.runs[lane]),
+            int(batch.tick[0, 0]),
+            f"the model rules out the reading {modality.name} = {modality.labels[seen[index, 0]]!r}, "
+            "given what came before. Check the reading, or give it some probability in the model.",
+        )
+
+    def decide(self) -> Array:
+        actor, batch = self.actor, self.batch
+        if not (actor.planner and actor.choose):
+            return batch.applied
+        probabilities = actor.planner.plan(self.belief, batch)
+        actions, marginals, *joint = actor.choose(
+            probabilities, self.choosing.uniform(1), batch.last
+        )
+        self._reported = {"actions": actions, "decisions": marginals}
+        if joint:
+            self._reported["joint_decisions"] = joint[0]
+        return actions
+
+    def report(self) -> dict[str, Array]:
+        report = self._reported | {"beliefs": self.actor.inference.marginals(self.belief)}
+        if self.actor.learner and "counts" in self.batch.record:
+            report["counts"] = self.summary()["learned"]
+        return report
+
+    def predict(self, actions: Array) -> None:
+        actor, batch = self.actor, self.batch
+        if actor.learner:
+            actor.learner.act(self._learned, actions, batch)
+            assign(self._previous, self.belief)
+        assign(batch.applied, actions)
+        # Plugins never see a missing action here: those lanes start anew just below.
+        if self._timeline.episodic and not actor.inference.can_replay():
+            actions = np.maximum(actions, 0)
+        prior = actor.inference.predict(self.belief, actions, batch.numbers)
+        if self._timeline.episodic and len(prior):
+            (prior,) = _selector(len(prior))(
+                batch.last, actor.inference.initial(batch.numbers), prior
+            )
+        assign(self._prior, prior)
+
+    def summary(self) -> dict[str, Array]:
+        learner = self.actor.learner
+        return {"learned": self._learned[: learner.count_rows]} if learner else {}
+
+
+class ImpossibleReadingError(ImpossibleError):
+    """Keeps its parts, so that a caller with recorded data can name the row instead."""
+
+    def __init__(self, source: str, run: int, tick: int, cause: str) -> None:
+        super().__init__(source, run, tick, cause)
+        self.source, self.run, self.tick, self.cause = source, run, tick, cause
+
+    def __str__(self) -> str:
+        return f"{self.source}: at tick {self.tick} of run {self.run}, {self.cause}"

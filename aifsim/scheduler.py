@@ -1,0 +1,96 @@
+"""The order of a tick, stated once for every kind of model."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from aifsim.compute.replay import Array, Replay, write_at
+from aifsim.interfaces import Environment
+from aifsim.running.actors import Actor
+from aifsim.running.timeline import Timeline
+from aifsim.spec.scenario import Scenario
+
+_SLICE_SECONDS = 0.05  # between chances to show progress or to be interrupted
+
+
+class Scheduler:
+    """Steps one batch of runs. The first of `actors` acts; any other only watches."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        environment: Environment,
+        actors: Mapping[str, Actor],
+        runs: Array,
+        ticks: int,
+    ) -> None:
+        self.environment, self.ticks = environment, ticks
+        self.timeline = Timeline(scenario, runs, environment.can_end)
+        self.world = self.timeline.batch("environment")
+        self.minds = {role: actor.mind(self.timeline) for role, actor in actors.items()}
+        self.history: dict[str, Array] = {}  # each is (row, tick, lane)
+        self.shared: set[str] = set()  # histories with one lane that holds for all runs
+        self.replay = Replay()
+        environment.start(self.world)
+
+    def tick(self) -> None:
+        outcome = self.environment.observe(self.world)
+        self.timeline.mark_endings(outcome)
+        self._record({"states": outcome.states, "observations": outcome.readings})
+        choices = []
+        for role, mind in self.minds.items():
+            with mind.stopwatch:
+                mind.perceive(outcome.readings)
+                choices.append(mind.decide())
+            notes = {f"diagnostics/{name}": note for name, note in mind.batch.notes.items()}
+            self._record(mind.report() | notes, "" if role == "agent" else f"{role}/")
+        if self.timeline.episodic:
+            self._record({"trial": self.timeline.trial, "clock": self.timeline.clock})
+        carried_out = self.environment.step(choices[0], self.world)
+        self._record({"actions": carried_out})
+        for mind in self.minds.values():
+            with mind.stopwatch:
+                mind.predict(choices[0] if carried_out is None else carried_out)
+        self.timeline.advance()
+
+    def run(self, between: Callable[[int], None] = lambda ticks: None) -> int:
+        """Runs to the end, and returns the number of ticks. `between` hears of those just done."""
+        if self.environment.can_replay() and all(m.actor.can_replay() for m in self.minds.values()):
+            with self.replay.recording():
+                self.tick()
+            advance, stride = self.replay.run, 4
+        else:
+            self.tick()
+            advance, stride = self._step, 1
+        done = 1
+        between(1)
+        while done < self.ticks and not self.timeline.finished:
+            count, start = min(stride, self.ticks - done), time.perf_counter()
+            if self.timeline.ends_early:
+                count = min(count, 1 + done // 8)  # few ticks go to waste after the last trial
+            advance(count)
+            done += count
+            between(count)
+            pace = (time.perf_counter() - start) / count
+            stride = max(1, min(16 * count, int(_SLICE_SECONDS / max(pace, 1e-9))))
+        between(self.ticks - done)
+        return done
+
+    def _step(self, count: int) -> None:
+        for _ in range(count):
+            self.tick()
+
+    def _record(self, arrays: Mapping[str, Array | None], prefix: str = "") -> None:
+        for name, array in arrays.items():
+            if array is None or not array.size:
+                continue
+            key, rows = prefix + name, array.reshape(len(array), -1)
+            if key not in self.history:
+                self.history[key] = np.zeros((len(rows), self.ticks, rows.shape[1]), rows.dtype)
+                if array.ndim == 1:
+                    self.shared.add(key)
+            elif key in self.shared and array.ndim == 2:  # the runs have parted
+                self.shared.remove(key)
+                self.history[key] = self.history[key].repeat(rows.shape[1], axis=2)
+            write_at(self.history[key], self.timeline.tick, rows)

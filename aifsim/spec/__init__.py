@@ -1,0 +1,1 @@
+"""The spec language: from TOML and overlays to models and scenarios."""

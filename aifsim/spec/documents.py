@@ -1,0 +1,136 @@
+"""Model files as documents: the nested tables that TOML parses to."""
+
+import gzip
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli
+
+from aifsim import limits
+from aifsim.errors import LimitError, SpecError, memory
+from aifsim.guard import blame
+from aifsim.registry import Registration, Registry
+from aifsim.spec.entries import Entry, Text, key_path
+from aifsim.spec.overlays import Document, overlay
+
+FORMAT = 1
+
+
+def format_of(path: Path, registry: Registry) -> Registration | None:
+    """The format plugin for a file's extension; None for TOML."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    formats = registry.plugins["format"].values()
+    return next((item for item in formats if suffix in item.factory.suffixes), None)  # type: ignore[attr-defined]
+
+
+def _content(path: Path) -> bytes:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            content = file.read(limits.FILE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        mend = " Check the path; `aifsim init` lists the examples." * isinstance(
+            error, FileNotFoundError
+        )
+        raise SpecError(f"{path}: cannot read this file: {cause}.{mend}") from None
+    if len(content) > limits.FILE_BYTES:
+        raise LimitError(f"{path}: the file is past the limit of {memory(limits.FILE_BYTES)}.")
+    return content
+
+
+def parse_toml(content: bytes, source: str) -> Document:
+    try:
+        return tomli.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise SpecError(
+            f"{source}: line {line} is not UTF-8 text. Save the file as UTF-8."
+        ) from None
+    except RecursionError:
+        raise LimitError(f"{source}: it nests deeper than the limit of {limits.NESTING}.") from None
+    except ValueError as error:
+        raise SpecError(f"{source}: this is not valid TOML: {error}.") from None
+
+
+def read_document(path: Path, registry: Registry, chain: tuple[Path, ...] = ()) -> Document:
+    """The file on top of whatever it extends."""
+    content = _content(path)
+    if plugin := format_of(path, registry):
+        with blame(plugin, "read"):
+            return dict(plugin.factory().read(content, path))
+    document = plain(parse_toml(content, str(path)), str(path), path.absolute().parent)
+    return extended(document, str(path), registry, (*chain, path.resolve()))
+
+
+def extended(
+    document: Document, source: str, registry: Registry, chain: tuple[Path, ...] = ()
+) -> Document:
+    spec = Entry(document, source)
+    if spec["format"].value != FORMAT and (spec["format"] or not spec["extends"]):
+        newer = isinstance(spec["format"].value, int) and spec["format"].value > FORMAT
+        mend = (
+            "Upgrade aifsim to read it." if newer else f"Begin the spec with `format = {FORMAT}`."
+        )
+        raise spec["format"].error(f"this version reads format {FORMAT}. {mend}")
+    if not spec["extends"]:
+        return document
+    parent = spec["extends"].path()
+    if parent.resolve() in chain:
+        cycle = " → ".join(path.name for path in (*chain[chain.index(parent.resolve()) :], parent))
+        raise spec["extends"].error(f"specs extend each other in a cycle: {cycle}. Break it.")
+    if len(chain) > limits.NESTING:
+        raise spec["extends"].error(
+            f"more than {limits.NESTING} specs extend each other.", LimitError
+        )
+    if not parent.is_file():
+        raise spec["extends"].error(f"there is no file {parent}. The path is relative to the spec.")
+    changes = {key: value for key, value in document.items() if key != "extends"}
+    return overlay(read_document(parent, registry, chain), changes)
+
+
+def plain(value: Any, source: str, folder: Path | None = None, keys: tuple[Any, ...] = ()) -> Any:
+    """A copy made of TOML's types alone. With `folder`, its strings remember that folder."""
+    if len(keys) > limits.NESTING:
+        raise LimitError(
+            f"{source}: {key_path(keys[:3])} nests deeper than the limit of {limits.NESTING}."
+        )
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {
+            str(key): plain(item, source, folder, (*keys, str(key))) for key, item in value.items()
+        }
+    if isinstance(value, list | tuple | range):
+        if {*map(type, value)} <= {float, int}:
+            return list(value)
+        return [plain(item, source, folder, (*keys, k)) for k, item in enumerate(value)]
+    if isinstance(value, str) and folder:
+        text = Text(value)
+        text.folder = folder
+        return text
+    if isinstance(value, Path):
+        return str(value)
+    if not isinstance(value, str | int | float):
+        cause = f"a spec has no use for {type(value).__name__} values. Put it in quotes, or leave it out."
+        raise SpecError(f"{source}: {key_path(keys)}: {cause}")
+    return value
+
+
+def settled(value: Any) -> Any:
+    """A copy whose paths are absolute, so that it means the same in any folder."""
+    if isinstance(value, dict):
+        return {key: settled(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [settled(item) for item in value]
+    if isinstance(value, Text):
+        return str(value.folder / value if value.is_path else value)
+    return value
+
+
+def to_toml(document: Document) -> str:
+    import tomli_w
+
+    return tomli_w.dumps(settled(document))

@@ -1,0 +1,199 @@
+"""Reads the model of a dynamic spec."""
+
+import math
+from collections.abc import Collection
+from typing import Literal
+
+import attrs
+import numpy as np
+from attrs.validators import ge, le
+
+from aifsim import limits
+from aifsim.compute.replay import Array
+from aifsim.errors import LimitError, amount
+from aifsim.model.dynamic import Learned, Model, Timing
+from aifsim.model.numbers import Numbers, Quantity
+from aifsim.model.table import Table
+from aifsim.model.tree import Tree
+from aifsim.model.variables import Role, Variable
+from aifsim.spec.distributions import Scores, read_distribution
+from aifsim.spec.entries import Entry
+from aifsim.spec.expressions import Scope
+from aifsim.spec.options import read_options
+from aifsim.spec.tables import check_cells, read_nested, read_table, read_tree
+from aifsim.spec.variables import check_name, declare, members, read_parents
+
+_TABLE = ("depends_on", "table", "rules")
+SECTIONS: dict[str, tuple[Role, Collection[str]]] = {
+    "controls": ("control", ("habit", "learn")),
+    "factors": ("factor", (*_TABLE, "initial", "learn", "learn_initial")),
+    "modalities": ("modality", (*_TABLE, "preference", "utility", "learn")),
+}
+_LEAST_PREFERENCE = 1e-16  # stands in for 0, whose log would make every policy equally bad
+
+
+@attrs.frozen
+class _Learning:
+    counts: Entry | None = None
+    rate: Quantity = attrs.field(default=Quantity.of(1.0), validator=ge(0))
+    forgetting: Quantity = attrs.field(default=Quantity.of(0.0), validator=[ge(0), le(1)])
+
+
+class _Reader:
+    def __init__(self, numbers: Numbers, learns: bool) -> None:
+        self.numbers, self.learns = numbers, learns
+        self.learned: list[Learned] = []
+
+    def table(
+        self,
+        variable: Variable,
+        parents: tuple[Variable, ...],
+        content: tuple[Tree, Array],
+        learn: Entry,
+        kind: Literal["likelihood", "transition", "initial", "habit"],
+    ) -> Table:
+        tree, rows = content
+        if not (learn and self.learns) or learn.value is False:
+            clocks = [parent for parent in tree.reads if parent.role == "clock"]
+            return Table(variable, (*parents, *clocks), tree, self.numbers.add(rows))
+        # Each case learns by itself, so each gets its own leaf.
+        cases = math.prod(parent.size for parent in parents)
+        check_cells(learn, 16 * cases * variable.size)
+        rows = rows[tree.dense(parents).leaves.ravel()]
+        tree = Tree.from_dense(parents, np.arange(cases))
+        table = Table(variable, parents, tree, self.numbers.add(rows, learned=True))
+        options = read_options(
+            _Learning, attrs.evolve(learn, value={}) if learn.value is True else learn, self.numbers
+        )
+        strength = np.ones((1, 1, 1))
+        if options.counts:
+            by_case, strength = read_nested(
+                options.counts, Variable("counts", (0,)), parents, plain=True
+            )
+            strength = strength[by_case.dense(parents).leaves.ravel()]
+            if (strength <= 0).any():
+                raise options.counts.error(f"it must be > 0, but is {strength.min():g}.")
+        counts = self.numbers.add(rows * strength)
+        novelty = self.numbers.add(np.zeros((cases, 1)), learned=True)
+        self.learned.append(Learned(kind, table, counts, options.rate, options.forgetting, novelty))
+        return table
+
+    def prior(self, variable: Variable, entry: Entry, learn: Entry) -> Table:
+        row = read_distribution(entry if entry else attrs.evolve(entry, value="uniform"), variable)
+        kind: Literal["initial", "habit"] = "initial" if variable.role == "factor" else "habit"
+        return self.table(variable, (), (Tree((), ~0), row[None]), learn, kind)
+
+    def transition(self, factor: Variable, entry: Entry) -> Table:
+        parents = read_parents(entry)
+        if entry["table"] or entry["rules"]:
+            content = read_tree(entry, factor, parents)
+        elif set(parents) <= {factor}:
+            check_cells(entry, factor.size**2)
+            parents = (factor,)
+            content = (
+                Tree.from_dense(parents, np.arange(factor.size)),
+                np.eye(factor.size)[..., None],
+            )
+        else:
+            raise entry["depends_on"].error("it has no effect without `table` or `rules`. Add one.")
+        return self.table(factor, parents, content, entry["learn"], "transition")
+
+    def likelihood(self, modality: Variable, entry: Entry) -> Table:
+        parents = read_parents(entry)
+        content = read_tree(entry, modality, parents)
+        return self.table(modality, parents, content, entry["learn"], "likelihood")
+
+    def log_preference(self, modality: Variable, entry: Entry) -> Quantity:
+        if entry["preference"] and entry["utility"]:
+            raise entry.error("give either `preference` or `utility`, not both.")
+        rows = [np.zeros((modality.size, 1))]
+        if entry["preference"]:
+            rows = [read_distribution(e, modality) for e in _by_tick(entry["preference"], modality)]
+            rows = [np.log(np.where(row > 0, row, _LEAST_PREFERENCE)) for row in rows]
+        elif entry["utility"]:
+            rows = [Scores(e, modality).constant() for e in _by_tick(entry["utility"], modality)]
+        logs = np.array(np.broadcast_arrays(*rows))
+        if np.abs(logs).max() > 1e100:
+            raise entry["utility"].error("a utility must lie between -1e100 and 1e100.")
+        return self.numbers.add(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+
+
+def _by_tick(entry: Entry, modality: Variable) -> list[Entry]:
+    """A list of numbers is one preference; any other list has one for each tick."""
+
+    def is_whole(item: object) -> bool:
+        if isinstance(item, str):
+            return item == "uniform" or item.startswith("=") or item in modality.labels
+        return isinstance(item, list | dict)
+
+    listed = isinstance(entry.value, list) and entry.value and all(map(is_whole, entry.value))
+    return entry.items() if listed else [entry]
+
+
+def read_rewards(spec: Entry, numbers: Numbers) -> dict[str, Table]:
+    rewards = {}
+    for name, entry in spec["rewards"].table().items():
+        entry.table((*_TABLE, "for_each"))
+        for key, member in members(entry).items():
+            variable = Variable("_".join((name, *key)), ("reward",))
+            check_name(variable.name, entry)
+            if variable.name in spec.scope or variable.name in rewards:
+                raise entry.error(f"the name {variable.name!r} is taken. Choose another.")
+            rewards[variable.name] = read_table(
+                member, variable, read_parents(member), numbers, plain=True
+            )
+    return rewards
+
+
+def _with_clocks(scope: Scope, timing: Timing) -> Scope:
+    clocks = {
+        name: Variable(name, tuple(range(count)), "clock")
+        for name, count in (("trial", timing.trials), ("tick", timing.ticks))
+        if count <= limits.LABELS and name not in scope
+    }
+    return attrs.evolve(scope, variables={**scope.variables, **clocks})
+
+
+def read_model(
+    spec: Entry, timing: Timing, numbers: Numbers, is_world: bool
+) -> tuple[Model, Scope]:
+    """The world's tables learn nothing, and may read `trial` and `tick`."""
+    declared, scope = declare(spec, SECTIONS)
+    if not declared:
+        raise spec.error("the spec has no variables. Add [factors.NAME] or [modalities.NAME].")
+    timed = _with_clocks(scope, timing)
+    controls, factors, modalities = (
+        tuple(item.variable for item in declared.values() if item.variable.role == role)
+        for role, _ in SECTIONS.values()
+    )
+    if (actions := math.prod(control.size for control in controls)) > limits.ACTIONS:
+        cause = f"{amount(actions)} joint actions are past the limit of {limits.ACTIONS:,}. Use fewer controls or labels."
+        raise spec["controls"].error(cause, LimitError)
+    reader = _Reader(numbers, learns=not is_world)
+    tables, priors, log_preferences = {}, {}, {}
+    for name, item in declared.items():
+        variable, entry = item.variable, item.entry
+        if is_world:
+            entry = entry.within(attrs.evolve(timed, indices=entry.scope.indices))
+        if variable.role == "factor":
+            tables[name] = reader.transition(variable, entry)
+            priors[name] = reader.prior(variable, entry["initial"], entry["learn_initial"])
+        elif variable.role == "modality":
+            tables[name] = reader.likelihood(variable, entry)
+            log_preferences[name] = reader.log_preference(variable, entry)
+        elif entry["habit"] or entry["learn"]:
+            priors[name] = reader.prior(variable, entry["habit"], entry["learn"])
+    model = Model(
+        controls=controls,
+        factors=factors,
+        modalities=modalities,
+        families={name: tuple(family.values()) for name, family in scope.families.items()},
+        tables=tables,
+        priors=priors,
+        log_preferences=log_preferences,
+        rewards=read_rewards(spec.within(timed if is_world else scope), numbers),
+        learned=tuple(reader.learned),
+        timing=timing,
+        numbers=numbers,
+    )
+    return model, timed

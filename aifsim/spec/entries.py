@@ -1,0 +1,141 @@
+"""A value of a spec together with its place, so that every complaint can name it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from aifsim.errors import Error, SpecError, suggest
+from aifsim.spec.expressions import Expression, Scope
+
+_KINDS = {dict: "a table", list: "a list", type(None): "nothing"}
+
+
+class Text(str):
+    """A string from a file, which remembers the file's folder in case it is a path."""
+
+    folder: Path
+    is_path = False
+
+
+def key_path(keys: Sequence[str | int]) -> str:
+    """As TOML writes it, with [n] for a list's items."""
+    quoted = (
+        f"[{key}]"
+        if isinstance(key, int)
+        else f".{key}"
+        if re.fullmatch(r"[\w-]+", key)
+        else f'."{key}"'
+        for key in keys
+    )
+    return "".join(quoted).removeprefix(".")
+
+
+def describe(value: Any) -> str:
+    for kind, words in _KINDS.items():
+        if isinstance(value, kind):
+            return words
+    return str(value).lower() if isinstance(value, bool) else f"{value!r:.60}"
+
+
+def is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return bool(np.isfinite(value).all())
+    return isinstance(value, int | float) and abs(value) < 1e308 and not math.isnan(value)
+
+
+@attrs.frozen
+class Entry:
+    """`value` is None where the key is absent."""
+
+    value: Any
+    source: str
+    keys: tuple[str | int, ...] = ()
+    scope: Scope = attrs.Factory(Scope)
+
+    def __bool__(self) -> bool:
+        return self.value is not None
+
+    def __getitem__(self, key: str) -> Entry:
+        return self._child(key, self._expect(dict, "a table", {}).get(key))
+
+    def _child(self, key: str | int, value: Any) -> Entry:
+        return Entry(value, self.source, (*self.keys, key), self.scope)
+
+    def within(self, scope: Scope) -> Entry:
+        return attrs.evolve(self, scope=scope)
+
+    def error(self, cause: str, kind: type[Error] = SpecError) -> Error:
+        return kind(": ".join(filter(None, (self.source, key_path(self.keys), cause))))
+
+    def _expect(self, kind: type, words: str, absent: Any = None) -> Any:
+        value = absent if self.value is None else self.value
+        if not isinstance(value, kind):
+            raise self.mismatch(words)
+        return value
+
+    def mismatch(self, expected: str) -> Error:
+        if self.value is None:
+            return self.error(f"this key is missing. Give it {expected}.")
+        return self.error(f"expected {expected}, and found {describe(self.value)}.")
+
+    def table(self, known: Collection[str] | None = None) -> dict[str, Entry]:
+        """A table's entries; none if it is absent. A key that is not `known` is an error."""
+        entries = {key: self[key] for key in self._expect(dict, "a table", {})}
+        for key, entry in entries.items():
+            if known is not None and key not in known:
+                raise entry.error(f"unknown key. {suggest(key, known)}")
+        return entries
+
+    def items(self) -> list[Entry]:
+        return [self._child(*pair) for pair in enumerate(self._expect(list, "a list"))]
+
+    def text(self, choices: Collection[str] | None = None) -> str:
+        value = str(self._expect(str, "a string"))
+        if choices is not None and value not in choices:
+            raise self.error(f"{value!r} is not known. {suggest(value, choices)}")
+        return value
+
+    def flag(self) -> bool:
+        return bool(self._expect(bool, "true or false"))
+
+    def path(self) -> Path:
+        """Relative to the file that wrote it, or else to the working folder."""
+        if "\0" in self.text():
+            raise self.mismatch("a path")
+        if not isinstance(self.value, Text):
+            return Path(self.text())
+        self.value.is_path = True
+        return self.value.folder / self.value
+
+    def expression(self) -> Expression:
+        return Expression(self.text(), self.scope, self.error)
+
+    def computed(self) -> Any:
+        """The value, or what it comes to if it is an expression over parameters."""
+        return self.expression().constant() if isinstance(self.value, str) else self.value
+
+    def number(self) -> Any:
+        """A finite number; an array of them, one a lane, if it depends on a free parameter."""
+        if not is_number(value := self.computed()) or isinstance(self.value, bool):
+            raise attrs.evolve(self, value=value).mismatch("a finite number")
+        return value
+
+    def fixed_number(self) -> float:
+        if isinstance(value := self.number(), np.ndarray):
+            raise self.error("this must be the same in every run, so it cannot be fitted.")
+        return float(value)
+
+    def integer(self) -> int:
+        value = self.computed()
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if not isinstance(value, int) or isinstance(value, bool):
+            raise attrs.evolve(self, value=value).mismatch("a whole number")
+        return value

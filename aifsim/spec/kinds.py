@@ -1,0 +1,40 @@
+"""The kinds of model, and what a spec of each may say."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from aifsim.model.dynamic import Timing
+from aifsim.model.numbers import Numbers
+from aifsim.spec import dynamic
+from aifsim.spec.entries import Entry
+from aifsim.spec.expressions import Scope
+
+_RUNNING = ("run", "environment", "agent", "reference", "metrics", "data")
+
+
+@attrs.frozen
+class Kind:
+    model_sections: tuple[str, ...]
+    other_sections: tuple[str, ...]
+    read: Callable[[Entry, Timing, Numbers, bool], tuple[Any, Scope]]
+    # The plugins used where none is named. Of two, the second serves when the first is too large.
+    defaults: Mapping[str, tuple[str, ...]]
+
+
+KINDS = {
+    "dynamic": Kind(
+        ("parameters", *dynamic.SECTIONS, "rewards"),
+        _RUNNING,
+        dynamic.read_model,
+        {
+            "inference": ("exact", "clustered"),
+            "planner": ("exhaustive",),
+            "environment": ("model",),
+        },
+    ),
+}
+DEFAULT_PLUGINS = {
+    name for kind in KINDS.values() for names in kind.defaults.values() for name in names
+}

@@ -1,0 +1,227 @@
+"""A spec: a document, its overrides and its scenarios."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from aifsim.errors import Notice, SpecError, suggest
+from aifsim.registry import PluginFile, Registry, registry
+from aifsim.spec.documents import extended, plain, read_document, to_toml
+from aifsim.spec.entries import Entry, key_path
+from aifsim.spec.options import option_fields
+from aifsim.spec.overlays import (
+    Document,
+    Keys,
+    as_table,
+    is_plugin,
+    lookup,
+    nested,
+    overlay,
+    parse_keys,
+)
+from aifsim.spec.scenario import Scenario, kind_of, read_scenario, role_entry
+from aifsim.spec.variables import check_name
+
+Override: TypeAlias = tuple[Keys, Any]
+_PLUGIN_SECTIONS = ("environment", "agent", "reference", "metrics")
+
+
+class Spec:
+    """What `aifsim.load` returns. Every scenario has been read and checked."""
+
+    def __init__(
+        self, document: Document, source: str, plugins: Registry, overrides: Sequence[Override] = ()
+    ) -> None:
+        self.source, self.registry = source, plugins
+        self.original, self.overrides = document, tuple(overrides)
+        for keys, value in overrides:
+            if keys[0] == "scenarios":
+                document = overlay(document, nested(keys, value))
+        self._late = [override for override in overrides if override[0][0] != "scenarios"]
+        self._base = {key: value for key, value in document.items() if key != "scenarios"}
+        self._overlays: dict[str, Document] = {}
+        for name, entry in Entry(document, source)["scenarios"].table().items():
+            check_name(name, entry)
+            for key in entry.table().keys() & {"format", "kind", "extends", "scenarios"}:
+                raise entry[key].error("a scenario cannot change this. Move it to the top.")
+            self._overlays[name] = entry.value
+        documents = {name: overlay(self._base, changes) for name, changes in self._overlays.items()}
+        documents = documents or {"main": self._base}
+        taken = {name: self._applicable(document) for name, document in documents.items()}
+        # An option that no scenario takes is kept, so that reading it gives the error.
+        stray = [o for o in self._late if not any(o in applicable for applicable in taken.values())]
+        self.scenarios: dict[str, Scenario] = {}
+        for name, document in documents.items():
+            self.scenarios[name] = self._read(name, _apply(document, taken[name] + stray))
+        self._check_new_parameters()
+
+    def _check_new_parameters(self) -> None:
+        """An override that adds a parameter which nothing reads is a typing mistake."""
+        known = [p for s in (self._base, *self._overlays.values()) for p in s.get("parameters", ())]
+        for keys, _ in self._late:
+            if keys[0] == "parameters" and len(keys) > 1 and keys[1] not in known:
+                text = str([{**s.document, "parameters": ""} for s in self.scenarios.values()])
+                if not re.search(rf"\b{re.escape(keys[1])}\b(?!': )", text):
+                    cause = f"nothing reads this parameter. {suggest(keys[1], known)}"
+                    raise SpecError(f"{self.source}: {key_path(keys[:2])}: {cause}")
+
+    def _read(self, name: str, document: Document) -> Scenario:
+        try:
+            return read_scenario(name, document, self._place(name), self.registry)
+        except RecursionError:
+            raise SpecError(f"{self.source}: the spec nests too deeply to be read.") from None
+
+    def _place(self, name: str) -> str:
+        return f"{self.source}, scenario {name}" if name in self._overlays else self.source
+
+    def _applicable(self, document: Document) -> list[Override]:
+        """The overrides, less the options of plugins that this document does not use."""
+        spec = Entry(_apply(document, self._late), self.source)
+
+        def applies(keys: Keys) -> bool:
+            cut = 1 if keys[0] == "environment" else 2
+            if keys[0] == "metrics" or len(keys) <= cut or not is_plugin(keys[:cut]):
+                return True
+            role, option = keys[cut - 1], keys[cut]
+            table = as_table((spec if cut == 1 else role_entry(spec, keys[0]))[role].value)
+            name = lookup(table, ("use",))
+            names = [str(name)] if name else kind_of(spec).defaults.get(role, ())
+            plugins: list[Any] = [self.registry.plugins[role].get(name) for name in names]
+            return option in ("use", "model") or any(
+                plugin is None or option in option_fields(plugin.factory.Options)
+                for plugin in plugins
+            )
+
+        return [override for override in self._late if applies(override[0])]
+
+    @functools.cached_property
+    def base(self) -> Scenario:
+        """The spec with its overrides, but under no scenario."""
+        if not self._overlays:
+            return self.scenarios["main"]
+        return self._read("", _apply(self._base, self._applicable(self._base)))
+
+    @property
+    def model(self) -> Any:
+        """The agent's model, under no scenario."""
+        return self.base.model
+
+    @property
+    def kind(self) -> str:
+        return str(next(iter(self.scenarios.values())).model.kind)
+
+    def scenario(self, name: str | None = None) -> Scenario:
+        """A scenario by name; with no name, the spec under no scenario."""
+        if name is None:
+            return self.base
+        if name not in self.scenarios:
+            raise SpecError(
+                f"{self.source}: there is no scenario {name!r}. {suggest(name, self.scenarios)}"
+            )
+        for keys, _ in self._late:
+            if _sets(self._overlays.get(name, {}), keys):
+                message = f"{key_path(keys)} overrides the value that the scenario {name!r} sets."
+                warnings.warn(message, Notice, stacklevel=2)
+        return self.scenarios[name]
+
+    def select(self, names: str | Iterable[str] | None) -> list[Scenario]:
+        """The named scenarios, or all of them."""
+        names = [names] if isinstance(names, str) else names
+        return [self.scenario(name) for name in dict.fromkeys(names or self.scenarios)]
+
+    def with_overrides(self, overrides: Mapping[str, Any]) -> Spec:
+        if not overrides:
+            return self
+        return Spec(
+            self.original, self.source, self.registry, [*self.overrides, *_parse(overrides)]
+        )
+
+    @property
+    def resolved(self) -> Document:
+        """One document that means the same, with no `extends` and no overrides."""
+        if not self._overlays:
+            return self.base.document
+        rest = [override for override in self._late if override[0][0] not in _PLUGIN_SECTIONS]
+        document = {k: v for k, v in _apply(self._base, rest).items() if k not in _PLUGIN_SECTIONS}
+        # A scenario lists its plugins in full, since overrides may have replaced them.
+        document["scenarios"] = {
+            name: _apply(changes, [o for o in rest if o[0][0] in changes])
+            | {k: v for k, v in self.scenarios[name].document.items() if k in _PLUGIN_SECTIONS}
+            for name, changes in self._overlays.items()
+        }
+        return document
+
+    def to_toml(self) -> str:
+        return to_toml(self.resolved)
+
+    def save(self, path: str | Path) -> None:
+        """Writes the spec in the format of the path's extension."""
+        from aifsim.spec.saving import save
+
+        save(self, Path(path))
+
+    def __repr__(self) -> str:
+        return f"<Spec {self.source}: {self.kind}, scenarios {', '.join(self.scenarios)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revive, (self.original, self.source, self.registry.files, self.overrides)
+
+
+def _revive(
+    document: Document, source: str, files: Sequence[PluginFile], overrides: Sequence[Override]
+) -> Spec:
+    return Spec(document, source, registry(files), overrides)
+
+
+def _apply(document: Document, overrides: Iterable[Override]) -> Document:
+    return functools.reduce(overlay, (nested(*override) for override in overrides), document)
+
+
+def _sets(changes: Any, keys: Keys) -> bool:
+    found = lookup(changes, keys)
+    return found is not None or (keys[-1] == "use" and isinstance(lookup(changes, keys[:-1]), str))
+
+
+def _parse(overrides: Mapping[str, Any]) -> list[Override]:
+    parsed = [
+        (parse_keys(key), plain(value, "overrides", Path.cwd(), (key,)))
+        for key, value in overrides.items()
+    ]
+    for keys, _ in parsed:
+        if keys[0] in ("extends", "format"):
+            raise SpecError(f"overrides: {keys[0]} can be set only in the spec itself.")
+    return parsed
+
+
+SpecLike: TypeAlias = "Spec | str | os.PathLike[str] | Mapping[str, Any]"
+
+
+def load(
+    source: SpecLike,
+    overrides: Mapping[str, Any] | None = None,
+    plugins: Iterable[str | Path] = (),
+) -> Spec:
+    """Reads and checks a spec: a TOML file, a file in an imported format, or a dict.
+
+    `overrides` maps dotted keys to values. `plugins` are Python files, which are run.
+    """
+    if isinstance(source, Spec):
+        if plugins := list(plugins):
+            found = registry([*source.registry.files, *plugins])
+            source = Spec(source.original, source.source, found, source.overrides)
+        return source.with_overrides(overrides or {})
+    found = registry(plugins)
+    if isinstance(source, Mapping):
+        name, document = (
+            "spec",
+            extended(plain({"format": 1, **source}, "spec", Path.cwd()), "spec", found),
+        )
+    else:
+        name, document = os.fspath(source), read_document(Path(source), found)
+    return Spec(document, name, found, _parse(overrides or {}))

@@ -1,0 +1,148 @@
+"""What the operators and functions of expressions do, within bounds.
+
+A number may be an array with one value a lane, when its parameter is being fitted.
+"""
+
+import ast
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from aifsim import limits
+from aifsim.errors import suggest
+
+SEQUENCES = (list, tuple, str)
+
+
+class RefusalError(Exception):
+    """An operation cannot be done. The expression adds the place."""
+
+
+def _check_length(length: int) -> None:
+    if length > limits.SEQUENCE_LENGTH:
+        raise RefusalError(f"it builds more than the limit of {limits.SEQUENCE_LENGTH:,} items")
+
+
+def _bounded(value: Any) -> Any:
+    if isinstance(value, int) and value.bit_length() > limits.INTEGER_BITS:
+        raise OverflowError
+    return value
+
+
+def _numeric(*values: Any) -> None:
+    for value in values:
+        if not isinstance(value, int | float | np.ndarray):
+            raise RefusalError(f"{str(value)[:40]!r} is not a number")
+
+
+def _add(a: Any, b: Any) -> Any:
+    if isinstance(a, SEQUENCES) and isinstance(b, SEQUENCES):
+        _check_length(len(a) + len(b))
+    return _bounded(a + b)
+
+
+def _multiply(a: Any, b: Any) -> Any:
+    for items, times in ((a, b), (b, a)):
+        if isinstance(items, SEQUENCES):
+            if not isinstance(items, str) and any(isinstance(i, list | dict) for i in items):
+                raise RefusalError("only a flat list can be repeated")
+            _check_length(len(items) * operator.index(times))
+    return _bounded(a * b)
+
+
+def _power(a: Any, b: Any) -> Any:
+    _numeric(a, b)
+    if (
+        isinstance(a, int)
+        and isinstance(b, int)
+        and (abs(a).bit_length() - 1) * b > limits.INTEGER_BITS
+    ):
+        raise OverflowError
+    if isinstance(result := a**b, complex):
+        raise RefusalError("a negative number has no fractional power")
+    return _bounded(result)
+
+
+def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*values: Any) -> Any:
+        _numeric(*values)
+        return function(*values)
+
+    return checked
+
+
+def _lanewise(scalar: Callable[[Any], Any], vector: Callable[[Any], Any]) -> Callable[..., Any]:
+    def function(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return scalar(value)
+        with np.errstate(all="ignore"):  # the caller refuses what is not finite
+            return vector(value)
+
+    return _on_numbers(function)
+
+
+def _extreme(scalar: Callable[..., Any], vector: np.ufunc) -> Callable[..., Any]:
+    def function(*values: Any) -> Any:
+        items = values[0] if len(values) == 1 else values
+        if any(isinstance(item, np.ndarray) for item in items):
+            return vector.reduce(np.broadcast_arrays(*items))
+        return scalar(items)
+
+    return function
+
+
+def _range(*bounds: int) -> list[int]:
+    numbers = range(*bounds)
+    _check_length(len(numbers[: limits.SEQUENCE_LENGTH + 1]))
+    return list(numbers)
+
+
+def index(container: Any, key: Any) -> Any:
+    if isinstance(container, dict):
+        # TOML's keys are text, even where they stand for integer labels.
+        if str(key) not in container:
+            raise RefusalError(f"the table has no key {key!r}. {suggest(key, container)}")
+        return container[str(key)]
+    if not isinstance(container, SEQUENCES):
+        raise RefusalError("only a list, a table or a family can be indexed")
+    return container[key]
+
+
+def _contains(item: Any, container: Any) -> bool:
+    return (str(item) if isinstance(container, dict) else item) in container
+
+
+OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: _add,
+    ast.Sub: operator.sub,
+    ast.Mult: _multiply,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: _on_numbers(operator.mod),
+    ast.Pow: _power,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: _contains,
+    ast.NotIn: lambda item, container: not _contains(item, container),
+}
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "range": _range,
+    "len": len,
+    "min": _extreme(min, np.minimum),
+    "max": _extreme(max, np.maximum),
+    "sum": lambda items: _bounded(sum(items)),
+    "abs": abs,
+    "exp": _lanewise(math.exp, np.exp),
+    "log": _lanewise(math.log, np.log),
+    "sqrt": _lanewise(math.sqrt, np.sqrt),
+}

@@ -1,0 +1,76 @@
+"""Reads a table of a spec into an attrs class, by the types of its fields."""
+
+import functools
+import types
+import typing
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import attrs
+import numpy as np
+
+from aifsim.errors import PluginError
+from aifsim.model.numbers import Numbers, Quantity
+from aifsim.spec.entries import Entry
+from aifsim.spec.expressions import Expression
+
+Options = TypeVar("Options")
+_READERS: dict[Any, Callable[[Entry], Any]] = {
+    bool: Entry.flag,
+    int: Entry.integer,
+    float: Entry.fixed_number,
+    str: Entry.text,
+    Path: Entry.path,
+    Expression: Entry.expression,
+    Entry: lambda entry: entry,
+    Any: lambda entry: entry.value,
+}
+
+
+@functools.cache
+def option_fields(options: type) -> dict[str, Any]:
+    """Fields by their keys. `lambda_` is the key `lambda`."""
+    resolved = attrs.resolve_types(options)
+    return {field.name.removesuffix("_"): field for field in attrs.fields(resolved)}
+
+
+def read_options(
+    options: type[Options], entry: Entry, numbers: Numbers, besides: Collection[str] = ()
+) -> Options:
+    """`besides` are keys of the same table that someone else reads."""
+    fields = option_fields(options)  # type: ignore[arg-type]
+    entry.table([*fields, *besides])
+    values = {}
+    for key, field in fields.items():
+        if entry[key] or field.default is attrs.NOTHING:
+            values[field.alias] = value = _read(field.type or Any, entry[key], numbers)
+            try:
+                if field.validator:
+                    field.validator(None, field, value)
+            except (ValueError, TypeError) as error:
+                cause = str(error.args[0]).removeprefix(f"'{field.name}' ")
+                raise entry[key].error(f"it {cause.replace(': ', ', but is ')}.") from None
+    try:
+        return options(**values)
+    except ValueError as error:
+        raise entry.error(str(error)) from None
+
+
+def _read(kind: Any, entry: Entry, numbers: Numbers) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if kind in _READERS:
+        return _READERS[kind](entry)
+    if kind is Quantity:
+        value = float(entry.value) if isinstance(entry.value, bool) else entry.number()
+        return numbers.add(np.atleast_1d(np.asarray(value, np.float64)))
+    if origin is Literal:
+        return entry.text(arguments)
+    if origin in (types.UnionType, typing.Union) and arguments[1:] == (type(None),):
+        return _read(arguments[0], entry, numbers)
+    if origin in (list, tuple):
+        items = entry.items() if isinstance(entry.value, list) else [entry]
+        return origin(_read(arguments[0], item, numbers) for item in items)
+    if origin is dict:
+        return {key: _read(arguments[1], item, numbers) for key, item in entry.table().items()}
+    raise entry.error(f"a plugin's option cannot have the type {kind}.", PluginError)

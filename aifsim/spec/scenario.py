@@ -1,0 +1,225 @@
+"""One scenario, read in full: its models, its plugins and how it is run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
+
+import attrs
+from attrs.validators import ge, gt, le
+
+from aifsim import limits
+from aifsim.errors import LimitError, PluginError
+from aifsim.guard import blame, guarded
+from aifsim.model.dynamic import Timing
+from aifsim.model.numbers import Numbers
+from aifsim.model.table import Table
+from aifsim.registry import Registration, Registry
+from aifsim.spec.entries import Entry
+from aifsim.spec.kinds import KINDS, Kind
+from aifsim.spec.options import read_options
+from aifsim.spec.overlays import Document, as_table, overlay
+from aifsim.spec.tables import read_condition
+from aifsim.spec.variables import check_name, members, read_parameters
+
+_COUNT = [ge(1), le(limits.COUNT)]
+Group = Literal[
+    "states", "observations", "actions", "beliefs", "decisions", "reference", "diagnostics",
+    "metrics", "counts", "policies",
+]  # fmt: skip
+Order = Literal["observe-act", "act-observe"]
+
+
+@attrs.frozen
+class Settings:
+    """[run]"""
+
+    ticks: int = attrs.field(default=100, validator=_COUNT)
+    trials: int = attrs.field(default=1, validator=_COUNT)
+    runs: int = attrs.field(default=1, validator=_COUNT)
+    seed: int = attrs.field(default=0, validator=ge(0))
+    discount: float = attrs.field(default=1.0, validator=[ge(0), le(1)])
+    until: Entry | None = None
+    record: tuple[Group, ...] = (
+        "states", "observations", "actions", "beliefs", "decisions", "reference", "diagnostics",
+    )  # fmt: skip
+    batch: int | None = attrs.field(default=None, validator=attrs.validators.optional(gt(0)))
+
+
+@attrs.frozen
+class _Data:
+    order: Order | None = None
+
+
+@attrs.frozen
+class Choice:
+    """A plugin with its options, ready to be built."""
+
+    plugin: Registration
+    options: Any
+    entry: Entry
+    named: bool = True  # false for a default
+
+    def build(self, model: Any, *more: Any) -> Any:
+        try:
+            with blame(self.plugin, "__init__"):
+                return guarded(self.plugin.factory(model, self.options, *more), self.plugin)
+        except LimitError as error:
+            raise self.entry.error(str(error), LimitError) from None
+
+
+@attrs.frozen
+class Role:
+    """[agent] or [reference]"""
+
+    inference: tuple[Choice, ...]  # the first that fits is used
+    planner: Choice
+    choice: str
+
+
+@attrs.define(eq=False, repr=False)
+class Scenario:
+    name: str
+    document: Document
+    entry: Entry
+    registry: Registry
+    model: Any
+    world: Any  # the model that the environment follows
+    numbers: Numbers
+    settings: Settings
+    order: Order | None = None
+    until: Table | None = None
+    environment: Choice = attrs.field(init=False)
+    roles: dict[str, Role] = attrs.Factory(dict)
+    # By name, then by member: the key of one that is not a family is "".
+    metrics: dict[str, dict[str, Choice]] = attrs.Factory(dict)
+    built: dict[Any, Any] = attrs.Factory(dict)  # what has been compiled for it
+
+    def __repr__(self) -> str:
+        return f"<Scenario {self.name!r} of {self.model!r}>"
+
+    def choose(
+        self, role: str, entry: Entry, default: str = "", besides: Collection[str] = ()
+    ) -> Choice:
+        """Reads "name" or { use = "name", option = … }."""
+        if entry and not isinstance(entry.value, str | dict):
+            raise entry.mismatch('a name, or a table such as { use = "name" }')
+        entry = attrs.evolve(entry, value=as_table(entry.value))
+        name = entry["use"].text() if entry["use"] or not default else default
+        if not (plugin := self.registry.plugins[role].get(name)):
+            raise entry.error(self.registry.unknown(role, name))
+        factory: Any = plugin.factory
+        if self.model.kind not in factory.kinds:
+            others = self.registry.plugins[role].values()
+            fitting = ", ".join(o.name for o in others if self.model.kind in o.factory.kinds)  # type: ignore[attr-defined]
+            raise entry.error(
+                f"the {role} {name!r} does not work on a {self.model.kind} model. Use one of: {fitting}."
+            )
+        try:
+            options = read_options(factory.Options, entry, self.numbers, ("use", *besides))
+        except (NameError, TypeError) as error:
+            raise PluginError(
+                f"the Options of the {role} plugin {name!r} are faulty: {error!r}"
+            ) from error
+        return Choice(plugin, options, entry, bool(entry["use"]))
+
+
+def kind_of(spec: Entry) -> Kind:
+    return KINDS[spec["kind"].text(KINDS) if spec["kind"] else "dynamic"]
+
+
+def role_entry(spec: Entry, role: str) -> Entry:
+    """The reference has the agent's value for each key that it leaves out."""
+    for name in ("agent", role):
+        spec[name].table(("inference", "planner", "choice"))
+    merged = overlay({role: spec["agent"].value or {}}, {role: spec[role].value or {}})
+    return attrs.evolve(spec[role], value=merged[role])
+
+
+def read_scenario(
+    name: str,
+    document: Document,
+    source: str,
+    registry: Registry,
+    free: Mapping[str, Any] | None = None,
+) -> Scenario:
+    spec = Entry(document, source)
+    kind = kind_of(spec)
+    spec.table(("format", "kind", "description", *kind.model_sections, *kind.other_sections))
+    if spec["description"]:
+        spec["description"].text()
+    spec = spec.within(read_parameters(spec, free or {}))
+    numbers = Numbers()
+    settings = read_options(Settings, spec["run"], numbers)
+    if settings.ticks * settings.trials > limits.COUNT:
+        raise spec["run"].error(f"a run is past the limit of {limits.COUNT:,} ticks.", LimitError)
+    timing = Timing(settings.ticks, settings.trials, settings.discount)
+    model, scope = kind.read(spec, timing, numbers, False)
+    scenario = Scenario(
+        name, document, spec.within(scope), registry, model, model, numbers, settings
+    )
+    if not kind.defaults:
+        return scenario
+    environment = attrs.evolve(spec["environment"], value=as_table(spec["environment"].value))
+    world_scope = scope
+    if environment["model"] or getattr(model, "learned", ()):
+        environment["model"].table(kind.model_sections)
+        place = f"{source}, with environment.model" if environment["model"] else source
+        world = Entry(overlay(document, environment["model"].value or {}), place)
+        # The world is what it is, whatever is fitted; but by default it is the agent's model.
+        fixed = environment["model"]["parameters"].table() if environment["model"] else {}
+        world = world.within(
+            read_parameters(world, {k: v for k, v in (free or {}).items() if k not in fixed})
+        )
+        scenario.world, world_scope = kind.read(world, timing, numbers, True)
+        if difference := model.interface_difference(scenario.world):
+            raise environment["model"].error(
+                f"{difference} The world and the agent must agree on them."
+            )
+    if settings.until:
+        variables = [v for v in world_scope.variables.values() if v.role != "control"]
+        scenario.until = read_condition(settings.until.within(world_scope), variables)
+    scenario.order = read_options(_Data, spec["data"], numbers).order
+    (default,) = kind.defaults["environment"]
+    scenario.environment = scenario.choose(
+        "environment", environment.within(world_scope), default, ["model"]
+    )
+    for role in ("agent", "reference") if spec["reference"] else ("agent",):
+        scenario.roles[role] = _read_role(scenario, role_entry(spec.within(scope), role), kind)
+    _read_metrics(scenario, spec.within(world_scope)["metrics"])
+    return scenario
+
+
+def _read_role(scenario: Scenario, entry: Entry, kind: Kind) -> Role:
+    names = kind.defaults["inference"]
+    if getattr(scenario.model, "joint_states", 0) > limits.DEFAULT_EXACT_STATES:
+        names = names[-1:]
+    if entry["inference"]:
+        names = names[:1]
+    return Role(
+        tuple(scenario.choose("inference", entry["inference"], name) for name in names),
+        scenario.choose("planner", entry["planner"], *kind.defaults["planner"]),
+        entry["choice"].text(("best", "sample")) if entry["choice"] else "best",
+    )
+
+
+def _read_metrics(scenario: Scenario, section: Entry) -> None:
+    for name, entry in section.table().items():
+        check_name("run/" if name == "run" else name, entry)
+        family = members(attrs.evolve(entry, value=as_table(entry.value)))
+        scenario.metrics[name] = {}
+        for key, member in family.items():
+            check_name(".".join((name, *key)), entry)
+            scenario.metrics[name]["_".join(key)] = scenario.choose(
+                "metric", member, besides=["for_each"]
+            )
+    for name, plugin in scenario.registry.plugins["metric"].items():
+        factory: Any = plugin.factory
+        if (
+            factory.automatic
+            and scenario.model.kind in factory.kinds
+            and name not in scenario.metrics
+        ):
+            scenario.metrics[name] = {
+                "": Choice(plugin, factory.Options(), section[name], named=False)
+            }

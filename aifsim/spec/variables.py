@@ -1,0 +1,164 @@
+"""Reads the names of a spec: parameters, variables, families and dependency sets."""
+
+import itertools
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import attrs
+
+from aifsim import limits
+from aifsim.errors import LimitError, amount, suggest
+from aifsim.model.variables import Label, Role, Variable
+from aifsim.spec.entries import Entry, describe
+from aifsim.spec.expressions import Scope
+
+# `rest` is part of a distribution; the others name axes and columns of results.
+RESERVED = ("rest", "run", "tick", "trial", "scenario")
+
+
+@attrs.frozen
+class Declared:
+    """A variable and the entry that declares it, with its family's indices in scope."""
+
+    variable: Variable
+    entry: Entry
+
+
+def check_name(name: str, entry: Entry) -> None:
+    """For a name that becomes a path in a result file."""
+    if "/" in name or not name.strip(". ") or not name.isprintable() or len(name) > 200:
+        raise entry.error(
+            f"{name!r:.60} cannot be a name. Use up to 200 printable characters, and no '/'."
+        )
+
+
+def read_parameters(spec: Entry, free: Mapping[str, Any]) -> Scope:
+    """`free` replaces some parameters by arrays with a value for each lane."""
+    parameters = {name: entry.value for name, entry in spec["parameters"].table().items()}
+    if "rest" in parameters:
+        raise spec["parameters"]["rest"].error("`rest` is a reserved name. Choose another.")
+    return Scope({**parameters, **free})
+
+
+def read_labels(entry: Entry) -> tuple[Label, ...]:
+    labels = entry.computed()
+    if not isinstance(labels, list) or not labels:
+        raise entry.mismatch("a list of one or more labels")
+    if len(labels) > limits.LABELS:
+        raise entry.error(
+            f"{len(labels):,} labels are past the limit of {limits.LABELS:,}.", LimitError
+        )
+    kind = str if isinstance(labels[0], str) else int
+    seen: dict[Label, None] = {}
+    for label in labels:
+        if not isinstance(label, kind) or isinstance(label, bool):
+            raise entry.error(
+                f"labels are all strings or all integers, and {describe(label)} does not fit. Put each in quotes."
+            )
+        if label in seen:
+            raise entry.error(f"the label {label!r} appears twice. Remove one.")
+        if not (
+            label.strip() and "\0" not in label if isinstance(label, str) else abs(label) < 2**63
+        ):
+            raise entry.error(f"{label!r:.40} cannot be a label.")
+        seen[kind(label)] = None
+    return tuple(seen)
+
+
+def members(entry: Entry) -> dict[tuple[str, ...], Entry]:
+    """The entry once for each member of its `for_each`; once, under (), if it has none."""
+    ranges = {name: read_labels(values) for name, values in entry["for_each"].table().items()}
+    for name in ranges:
+        if name in entry.scope or name == "rest":
+            raise entry["for_each"][name].error(f"the name {name!r} is taken. Choose another.")
+    if (size := math.prod(map(len, ranges.values()))) > limits.FAMILY:
+        cause = f"{amount(size)} members are past the limit of {limits.FAMILY:,}."
+        raise entry["for_each"].error(cause, LimitError)
+    return {
+        tuple(map(str, labels)): entry.within(
+            attrs.evolve(entry.scope, indices=dict(zip(ranges, labels, strict=True)))
+        )
+        for labels in itertools.product(*ranges.values())
+    }
+
+
+def declare(
+    spec: Entry, sections: Mapping[str, tuple[Role, Collection[str]]]
+) -> tuple[dict[str, Declared], Scope]:
+    """Every variable of `sections`, which give each section's role and keys, and their scope."""
+    variables: dict[str, Variable] = {}
+    families: dict[str, dict[tuple[str, ...], Variable]] = {}
+    scope = attrs.evolve(spec.scope, variables=variables, families=families)
+    declared = {}
+
+    def claim(name: str, entry: Entry, role: Role) -> None:
+        if role != "variable":
+            check_name(name, entry)
+        if name in RESERVED and role != "variable":
+            raise entry.error(f"{name!r} is a reserved name. Choose another.")
+        if name in scope:
+            raise entry.error(
+                f"{name!r} already names a parameter, a variable or a family. Rename one."
+            )
+        if len(variables) >= limits.VARIABLES:
+            raise entry.error(
+                f"the model is past the limit of {limits.VARIABLES:,} variables.", LimitError
+            )
+
+    for section, (role, keys) in sections.items():
+        for name, entry in spec.within(scope)[section].table().items():
+            entry.table(("values", "for_each", *keys))
+            claim(name, entry, role)
+            for key, member in members(entry).items():
+                variable = Variable("_".join((name, *key)), read_labels(member["values"]), role)
+                if key:
+                    claim(variable.name, entry, role)
+                    families.setdefault(name, {})[key] = variable
+                variables[variable.name] = variable
+                declared[variable.name] = Declared(variable, member)
+    for name, item in declared.items():
+        for clash in (f"{name}_value", f"{name}_next", f"{name}_initial"):
+            if clash in variables and item.variable.role != "variable":
+                raise declared[clash].entry.error(
+                    f"results use the name {clash!r} for {name}. Choose another."
+                )
+        for index in item.entry.scope.indices:
+            if index in variables or index in families:
+                raise item.entry["for_each"][index].error(
+                    f"the name {index!r} is taken. Choose another."
+                )
+    return declared, scope
+
+
+def read_references(entry: Entry) -> tuple[Variable, ...]:
+    """The variables that a name stands for: one, a member such as `dirt[r]`, or a family."""
+    name, scope = entry.text(), entry.scope
+    if name in scope.variables:
+        return (scope.variables[name],)
+    if name in scope.families:
+        return tuple(scope.families[name].values())
+    if "[" not in name:
+        raise entry.error(
+            f"there is no variable {name!r}. {suggest(name, [*scope.families, *scope.variables])}"
+        )
+    return entry.expression().references()
+
+
+def read_parents(entry: Entry) -> tuple[Variable, ...]:
+    """The variables in `entry`'s `depends_on`."""
+    parents: dict[Variable, None] = {}
+    items = entry["depends_on"].items() if entry["depends_on"] else []
+    for position, item in enumerate(items):
+        for parent in read_references(item):
+            if parent.role in ("modality", "clock"):
+                raise item.error(
+                    f"{parent.name} cannot be a parent: only factors and controls can."
+                )
+            # At a family's edge two neighbours may coincide, which rules do not mind.
+            if parent in parents and (
+                entry["table"] or item.value in entry["depends_on"].value[:position]
+            ):
+                raise item.error(f"{parent.name} is listed twice. Remove one.")
+            parents[parent] = None
+    return tuple(parents)

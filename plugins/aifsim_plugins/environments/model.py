@@ -1,0 +1,135 @@
+"""The world that follows the spec's own tables."""
+
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+import aifsim
+from aifsim import Array, Batch, Circuit, Model, Outcome, Program, Rows
+
+
+class SampledModel(aifsim.Environment):
+    """Draws states and readings from the model's tables."""
+
+    replayable = True
+    model: Model
+
+    @attrs.frozen
+    class Options:
+        start: aifsim.Entry | None = None
+        draws: Path | None = None
+
+    def __init__(self, model: Model, options: Options) -> None:
+        super().__init__(model, options)
+        self._start = self._read_start(options.start) if options.start else {}
+        self._draws = self._read_draws(options.draws) if options.draws else None
+        self._begin, self._observe, self._step = self._compile()
+
+    def _read_start(self, start: aifsim.Entry) -> dict[str, Array]:
+        given = {}
+        # A family comes first, so that one of its members can differ.
+        for name, entry in sorted(
+            start.table().items(), key=lambda item: item[0] not in self.model.families
+        ):
+            for variable in aifsim.read_references(attrs.evolve(entry, value=name)):
+                if variable.role != "factor":
+                    raise entry.error(
+                        f"{variable.name} is a {variable.role}; only a factor has a first value."
+                    )
+                given[variable.name] = aifsim.read_distribution(entry, variable)[:, 0]
+        return given
+
+    def _read_draws(self, path: Path) -> Array:
+        """(variable, tick, 1): the factors and then the modalities."""
+        names = [variable.name for variable in self.model.factors + self.model.modalities]
+        sheet, timing = aifsim.Sheet(path, names), self.model.timing
+        draws = sheet.numbers(names)
+        if len(draws) < (ticks := timing.ticks * timing.trials):
+            raise aifsim.DataError(
+                f"{path}: {len(draws)} rows cannot drive {ticks} ticks. Add rows, or lower run.ticks."
+            )
+        for column, name in enumerate(names):
+            if name in self._start and self._start[name].max() == 1 and np.isnan(draws[0, column]):
+                draws[0, column] = 0
+        for row, column in np.argwhere(~((draws >= 0) & (draws < 1))):
+            raise sheet.error(
+                row, names[column], "a draw must be a number from 0 up to, but not, 1."
+            )
+        # A tick's step draws the next tick's factors, so their rows are read one ahead.
+        return np.ascontiguousarray(np.concatenate([draws, draws[-1:]]).T[..., None])
+
+    def _compile(self) -> tuple[Program, Program, Program]:
+        model = self.model
+
+        def inputs(draws: int) -> tuple[Circuit, Rows, Rows, dict[str, Rows]]:
+            circuit = Circuit()
+            uniform, numbers = circuit.input(draws), circuit.input(model.numbers.size)
+            values = model.indices(circuit, model.factors) | model.indices(circuit, model.controls)
+            values["tick"] = circuit.input(1)[0]
+            values["trial"] = circuit.input(1)[0].minimum(model.timing.trials - 1.0)
+            return circuit, uniform, numbers, values
+
+        def first(uniform: Rows, numbers: Rows) -> Rows:
+            circuit = numbers.circuit
+            priors = {f.name: model.priors[f.name].leaves.read(numbers)[0] for f in model.factors}
+            drawn = zip((priors | self._start).values(), uniform, strict=True)
+            return circuit.join([circuit.rows(prior).sample(number) for prior, number in drawn])
+
+        def draw(
+            variables: tuple[aifsim.Variable, ...],
+            uniform: Rows,
+            numbers: Rows,
+            values: dict[str, Rows],
+        ) -> Rows:
+            rows = (model.tables[variable.name].at(values, numbers) for variable in variables)
+            return numbers.circuit.join(
+                [row.sample(u) for row, u in zip(rows, uniform, strict=True)]
+            )
+
+        circuit, uniform, numbers, values = inputs(len(model.factors))
+        begin = circuit.compile(first(uniform, numbers), whole=[0])
+        moved = draw(model.factors, uniform, numbers, values)
+        step = circuit.compile(circuit.input(1).choose(first(uniform, numbers), moved), whole=[0])
+        circuit, uniform, numbers, values = inputs(len(model.modalities))
+        readings = draw(model.modalities, uniform, numbers, values)
+        if model.needs_action.any():
+            readings = (values["tick"].equals(0.0) * model.needs_action).choose(-1.0, readings)
+        return begin, circuit.compile(readings, whole=[0]), step
+
+    def _given(self, batch: Batch, rows: slice, ahead: int = 0) -> tuple[Array, ...]:
+        if self._draws is None:
+            uniform = batch.stream.uniform(rows.stop - rows.start)
+        else:
+            uniform = aifsim.read_at(self._draws[rows, ahead:], batch.tick)
+        return (
+            uniform,
+            batch.numbers,
+            batch.memory["states"],
+            batch.memory["actions"],
+            batch.clock,
+            batch.trial,
+        )
+
+    def start(self, batch: Batch) -> None:
+        if self._draws is not None and batch.runs.any():
+            raise aifsim.SpecError("environment.draws holds the numbers of one run. Add --runs 1.")
+        batch.memory["states"] = np.zeros((len(self.model.factors), batch.lanes), np.int32)
+        batch.memory["actions"] = np.zeros((len(self.model.controls), batch.lanes), np.int32)
+        (batch.memory["states"],) = self._begin(
+            *self._given(batch, slice(0, len(self.model.factors)))
+        )
+
+    def observe(self, batch: Batch) -> Outcome:
+        factors = len(self.model.factors)
+        (readings,) = self._observe(
+            *self._given(batch, slice(factors, factors + len(self.model.modalities)))
+        )
+        return Outcome(readings, batch.memory["states"])
+
+    def step(self, actions: Array, batch: Batch) -> None:
+        aifsim.assign(batch.memory["actions"], actions)
+        (states,) = self._step(
+            *self._given(batch, slice(0, len(self.model.factors)), 1), batch.last
+        )
+        aifsim.assign(batch.memory["states"], states)

@@ -1,0 +1,183 @@
+"""Filtering on joints over clusters. With one cluster of everything it is exact."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import aifsim
+from aifsim import Array, Circuit, Elimination, Model, Program, Ring, Rows, Table, Tensor, Update
+from aifsim_plugins.inference.forest import Belief, Forest, Scope
+
+_ABSORBED_CELLS = 2**20  # readings that span clusters go in together while this is enough
+
+
+class JointFilter(aifsim.Inference):
+    """A belief is the clusters' joints, one after another."""
+
+    model: Model
+    is_exact = False
+
+    def __init__(self, model: Model, options: Any, clusters: Sequence[Scope]) -> None:
+        super().__init__(model, options)
+        self.forest = Forest(model, clusters or [()])
+        self.footprint = 32 * sum(self.forest.sizes)
+        self.noted_rows = int(self.is_exact)
+        self._joints: dict[Scope, Program] = {}
+        self._initial, self._update = self._compile_initial(), self._compile_update()
+        belief, numbers, actions = self._inputs(circuit := Circuit())
+        moved = [belief.predicted(c, numbers, actions, Ring.GUARDED) for c in self.forest.clusters]
+        self._predict = circuit.compile(Belief(self.forest, moved).rows())
+        belief = self.forest.read(circuit := Circuit())
+        self._marginals = circuit.compile([belief.over((f.name,)).rows() for f in model.factors])
+
+    def _inputs(self, circuit: Circuit) -> tuple[Belief, Rows, dict[str, Tensor]]:
+        belief, numbers = self.forest.read(circuit), circuit.input(self.model.numbers.size)
+        vectors = self.model.one_hot(self.model.indices(circuit, self.model.controls))
+        return belief, numbers, {name: Tensor.of(circuit, v, [name]) for name, v in vectors.items()}
+
+    def initial(self, numbers: Array) -> Array:
+        return self._initial(numbers)[0]
+
+    def update(self, belief: Array, readings: Array, actions: Array, numbers: Array) -> Update:
+        belief, impossible, surprise = self._update(belief, numbers, actions, readings)
+        return Update(belief, impossible, {"surprise": surprise} if self.is_exact else {})
+
+    def predict(self, belief: Array, actions: Array, numbers: Array) -> Array:
+        return self._predict(belief, numbers, actions)[0]
+
+    def marginals(self, belief: Array) -> Array:
+        return self._marginals(belief)[0]
+
+    def joint(self, belief: Array, factors: Scope) -> Array:
+        if factors not in self._joints:
+            circuit = Circuit()
+            self._joints[factors] = circuit.compile(
+                [self.forest.read(circuit).over(factors).rows(factors)]
+            )
+        return self._joints[factors](belief)[0]
+
+    def cluster(self, factor: str) -> Scope:
+        return self.forest.clusters[self.forest.holder([factor]) or 0]
+
+    def _compile_initial(self) -> Program:
+        circuit = Circuit()
+        numbers = circuit.input(self.model.numbers.size)
+        joints = []
+        for cluster in self.forest.clusters:
+            joint = Tensor.of(circuit, circuit.rows(1.0), ())
+            for name in reversed(cluster):
+                prior = Tensor.of(circuit, self.model.priors[name].leaves.rows(numbers)[0], [name])
+                joint = aifsim.contract(joint, prior, cluster, Ring.GUARDED)
+            joints.append(joint)
+        return circuit.compile(Belief(self.forest, joints).rows())
+
+    def _compile_update(self) -> Program:
+        belief, numbers, actions = self._inputs(circuit := Circuit())
+        inside: list[list[Tensor]] = [[] for _ in self.forest.clusters]
+        across = []
+        for name, reading in self.model.indices(circuit, self.model.modalities).items():
+            for piece in self.model.tables[name].likelihoods(reading, numbers):
+                for control in [dim for dim in piece.dims if dim in actions]:
+                    piece = aifsim.contract(
+                        piece, actions[str(control)], set(piece.dims) - {control}
+                    )
+                holder = self.forest.holder(piece.dims)
+                (across if holder is None else inside[holder]).append(piece)
+        groups = self._grouped(across)
+        belief, log_evidence = self._absorbed(belief, inside, groups[0])
+        for group in groups[1:]:
+            belief, more = self._absorbed(belief, [[] for _ in inside], group)
+            log_evidence = log_evidence + more
+        return circuit.compile(
+            belief.rows(), log_evidence.equals(-math.inf), -log_evidence, whole=[1]
+        )
+
+    def _grouped(self, pieces: list[Tensor]) -> list[list[Tensor]]:
+        if len(pieces) > 1:
+            sizes = {factor.name: factor.size for factor in self.model.factors}
+            scopes = [*self.forest.clusters, *(piece.dims for piece in pieces)]
+            if aifsim.find_order(scopes, sizes, rule=1).cost > _ABSORBED_CELLS:  # type: ignore[arg-type]
+                half = len(pieces) // 2
+                return self._grouped(pieces[:half]) + self._grouped(pieces[half:])
+        return [pieces]
+
+    def _absorbed(
+        self, belief: Belief, inside: list[list[Tensor]], across: list[Tensor]
+    ) -> tuple[Belief, Rows]:
+        """The belief times the likelihoods, projected back onto the clusters; and the log evidence."""
+        potentials, scales = [], []
+        for index, (cluster, pieces) in enumerate(zip(self.forest.clusters, inside, strict=True)):
+            local = Elimination([*pieces, belief.conditional(index)], cluster, Ring.GUARDED)
+            potentials.append(local.result)
+            scales.append(local.log_scale)
+        if len(potentials) == 1:
+            joint, log_total = potentials[0].normalised(Ring.GUARDED, self.forest.clusters[0])
+            return Belief(self.forest, [joint]), log_total + scales[0]
+        whole = Elimination([*potentials, *across], (), Ring.GUARDED)
+        joints = [
+            whole.posterior(potential, cluster).normalised(Ring.GUARDED, cluster)[0]
+            for potential, cluster in zip(potentials, self.forest.clusters, strict=True)
+        ]
+        return Belief(self.forest, joints), whole.result.rows().log()
+
+    def carried(self, scopes: Sequence[Scope]) -> Forest:
+        """The joints to carry down a policy tree in order to weigh tables over `scopes`."""
+        return self.forest
+
+    def forecaster(self, question: aifsim.Question) -> aifsim.Forecaster:
+        if not self.replayable:  # a subclass may have changed `predict`
+            return super().forecaster(question)
+        return _JointForecaster(self, question)
+
+
+class _JointForecaster(aifsim.CircuitForecaster):
+    def __init__(self, inference: JointFilter, question: aifsim.Question) -> None:
+        model, tables = inference.model, question.before + question.after
+        forest = inference.carried(
+            [piece.factors for table in tables for piece in table.tree.pieces]
+        )
+        self._root = None
+        if forest is not inference.forest:
+            whole = inference.forest.read(circuit := Circuit())
+            self._root = circuit.compile(
+                [whole.over(scope).rows(scope) for scope in forest.clusters]
+            )
+        belief = forest.read(circuit := Circuit())
+        numbers = circuit.input(model.numbers.size)
+        controls = [control.name for control in model.controls]
+
+        @functools.cache
+        def joint(scope: Scope, later: bool) -> tuple[Rows, list[str]]:
+            """With an axis in front for each control that makes a difference."""
+            ordered = tuple(factor.name for factor in model.factors if factor.name in scope)
+            tensor = (
+                belief.predicted(ordered, numbers, {}, Ring.PLAIN) if later else belief.over(scope)
+            )
+            free = [name for name in controls if name in tensor.dims]
+            return tensor.rows([*free, *scope], copy=False), free
+
+        def under(action: dict[str, int], scope: Scope, later: bool) -> Rows:
+            rows, free = joint(scope, later)
+            return rows[tuple(action[name] for name in free)]
+
+        def weigh(action: dict[str, int], later: bool, table: Table) -> Rows:
+            return table.weights_from(
+                [under(action, p.factors, later) for p in table.tree.pieces], action
+            )
+
+        steps = []
+        for indices in question.actions.T.tolist():
+            action = dict(zip(controls, indices, strict=True))
+            child = [under(action, scope, True) for scope in forest.clusters]
+            steps.append(
+                (
+                    child,
+                    functools.partial(weigh, action, False),
+                    functools.partial(weigh, action, True),
+                )
+            )
+        super().__init__(question, numbers, steps)
+
+    def root(self, belief: Array) -> Array:
+        return self._root(belief)[0] if self._root else belief

@@ -1,0 +1,88 @@
+"""How the agent's marginals compare with the truth and with the reference's."""
+
+import abc
+import functools
+
+import numpy as np
+
+import aifsim
+from aifsim import Array, Circuit, Program, Trace
+
+
+class Tracking(aifsim.Metric):
+    """The share of ticks at which the most probable value is the true one."""
+
+    automatic = True
+
+    def measure(self, trace: Trace) -> dict[str, Array]:
+        results = {}
+        for factor in self.model.factors if "states" in trace else ():
+            true = trace.world.variables.get(factor.name)
+            if true is not None and true.role == "factor":
+                (likeliest,) = _over_ticks(_mode(factor.size), trace.beliefs(factor.name))
+                if true.labels != factor.labels:
+                    found = [true.find(label) for label in factor.labels]
+                    likeliest = np.array([-2 if index is None else index for index in found])[
+                        likeliest
+                    ]
+                results[factor.name] = trace.mean(likeliest == trace.labels(factor.name))
+        return results
+
+
+def _over_ticks(program: Program, *beliefs: Array) -> list[Array]:
+    """Runs a program with every tick of every run as a lane."""
+    outputs = program(*(belief.reshape(len(belief), -1) for belief in beliefs))
+    return [output.reshape(beliefs[0].shape[1:]) for output in outputs]
+
+
+@functools.cache
+def _mode(size: int) -> Program:
+    belief = Circuit().input(size)
+    best = belief.equals(belief.max())
+    return belief.circuit.compile(best.sample(belief.circuit.rows(0.0)), whole=[0])
+
+
+@functools.cache
+def _comparison(size: int, entropy: bool) -> Program:
+    circuit = Circuit()
+    agent, reference = circuit.input(size), circuit.input(size)
+    if entropy:
+        return circuit.compile(reference.xlogx().sum() - agent.xlogx().sum())
+    return circuit.compile(circuit.dot(agent.gap(reference), 0.5))
+
+
+class _AgainstReference(aifsim.Metric):
+    automatic = True
+    entropy = False
+
+    @abc.abstractmethod
+    def summarise(self, trace: Trace, values: Array) -> Array: ...
+
+    def measure(self, trace: Trace) -> dict[str, Array]:
+        results = {}
+        for factor in self.model.factors if "reference/beliefs" in trace else ():
+            pair = trace.beliefs(factor.name), trace.beliefs(factor.name, reference=True)
+            results[factor.name] = self.summarise(
+                trace, *_over_ticks(_comparison(factor.size, self.entropy), *pair)
+            )
+        return results
+
+
+class Distance(_AgainstReference):
+    """The mean total variation between the agent's marginal and the reference's."""
+
+    def summarise(self, trace: Trace, values: Array) -> Array:
+        return trace.mean(values)
+
+
+class MaxDistance(_AgainstReference):
+    """The largest total variation between the agent's marginal and the reference's."""
+
+    def summarise(self, trace: Trace, values: Array) -> Array:
+        return np.asarray(values.max(axis=0))
+
+
+class EntropyGap(Distance):
+    """The mean of the agent's entropy minus the reference's. Negative is overconfident."""
+
+    entropy = True

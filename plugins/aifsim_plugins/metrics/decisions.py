@@ -1,0 +1,65 @@
+"""Metrics of what the agent chose."""
+
+import numpy as np
+
+import aifsim
+from aifsim import Array, Circuit, Trace
+
+
+class Agreement(aifsim.Metric):
+    """The share of ticks, the last left out, at which the reference would have acted alike."""
+
+    automatic = True
+
+    def measure(self, trace: Trace) -> Array | dict[str, Array]:
+        if "reference/actions" not in trace or trace.ticks == 1:
+            return {}
+        sizes = [control.size for control in self.model.controls]
+        name = "joint_decisions" if len(sizes) > 1 else "decisions"
+        own, other = (
+            np.ravel_multi_index(tuple(trace[key]), sizes, "clip")
+            for key in ("actions", "reference/actions")
+        )
+
+        def is_among_best(decisions: Array, action: Array) -> Array:
+            chance = np.take_along_axis(decisions, action[None], axis=0)[0]
+            return np.asarray(chance > decisions.max(axis=0) - aifsim.TIE)
+
+        shared_tie = is_among_best(trace[name], other) & is_among_best(
+            trace[f"reference/{name}"], own
+        )
+        shared_tie &= is_among_best(trace[name], own) & is_among_best(
+            trace[f"reference/{name}"], other
+        )
+        acted = trace["actions"][0] >= 0
+        acted[-1] = False
+        return trace.mean((own == other) | shared_tie, acted)
+
+
+class DiscountedReturn(aifsim.Metric):
+    """The sum of rewards, each discounted by its tick of the trial; the mean over trials."""
+
+    automatic = True
+
+    def measure(self, trace: Trace) -> Array | dict[str, Array]:
+        world = trace.world
+        names = list(
+            dict.fromkeys(["tick", *(p.name for t in world.rewards.values() for p in t.parents)])
+        )
+        if not world.rewards or (
+            "states" not in trace and any(t.reads("factor") for t in world.rewards.values())
+        ):
+            return {}
+        circuit = Circuit()
+        numbers = circuit.input(len(trace.numbers))
+        values = {name: circuit.input(1)[0] for name in names}
+        earned = []
+        for table in world.rewards.values():
+            acted = next((values[p.name] > -1.0 for p in table.parents if p.role == "control"), 1.0)
+            earned.append(table.at(values, numbers) * acted)
+        program = circuit.compile(circuit.join(earned).sum())
+        (rewards,) = program(trace.numbers, *(trace.labels(name).reshape(1, -1) for name in names))
+        discounts = (world.timing.discount ** np.arange(trace.ticks))[trace.labels("tick")]
+        return np.asarray(
+            trace.total(rewards.reshape(discounts.shape) * discounts) / world.timing.trials
+        )

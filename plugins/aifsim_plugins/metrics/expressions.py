@@ -1,0 +1,47 @@
+"""Metrics of an expression over the true states, the readings and the actions.
+
+A tick at which the expression needs a missing reading or action is left out.
+"""
+
+import attrs
+
+import aifsim
+from aifsim import Array, Trace
+
+
+class Mean(aifsim.Metric):
+    """The mean of an expression over the ticks."""
+
+    @attrs.frozen
+    class Options:
+        of: aifsim.Expression
+
+    def evaluate(self, trace: Trace) -> tuple[Array, Array | None]:
+        expression = self.options.of
+        for variable in expression.mentions.values():
+            if variable.role == "factor" and "states" not in trace:
+                raise expression.error(f"this environment does not report the true {variable.name}")
+        return trace.evaluate(expression)
+
+    def measure(self, trace: Trace) -> Array:
+        return trace.mean(*self.evaluate(trace))
+
+
+class Fraction(Mean):
+    """The share of ticks at which an expression holds."""
+
+    def measure(self, trace: Trace) -> Array:
+        values, known = self.evaluate(trace)
+        holds = values == 1
+        if ((values != 0) & ~holds).any():
+            raise self.options.of.error(
+                'it gives a number, not true or false. Use the metric "mean"'
+            )
+        return trace.mean(holds, known)
+
+
+class Total(Mean):
+    """The sum of an expression over the ticks."""
+
+    def measure(self, trace: Trace) -> Array:
+        return trace.total(*self.evaluate(trace))

@@ -1,0 +1,25 @@
+"""Time spent in inference and planning. A batch's time is shared equally among its runs."""
+
+import numpy as np
+
+import aifsim
+from aifsim import Array, Trace
+
+
+class Runtime(aifsim.Metric):
+    """Seconds a run and tick that the agent spent."""
+
+    kinds = ("dynamic", "gaussian")
+    automatic = True
+    role = "agent"
+
+    def measure(self, trace: Trace) -> Array | dict[str, Array]:
+        if self.role not in trace.seconds:
+            return {}
+        return np.full(trace.lanes, trace.seconds[self.role] / (trace.lanes * trace.ticks))
+
+
+class ReferenceRuntime(Runtime):
+    """Seconds a run and tick that the reference spent."""
+
+    role = "reference"

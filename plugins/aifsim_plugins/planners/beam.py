@@ -1,0 +1,109 @@
+"""Beam search over sequences of actions."""
+
+import attrs
+import numpy as np
+from attrs.validators import ge
+
+import aifsim
+from aifsim import Array, Batch, Model
+from aifsim_plugins.planners.lookahead import Policies, log_sum, refuse_size
+from aifsim_plugins.planners.open_loop import OpenLoop, OpenLoopOptions
+from aifsim_plugins.planners.sharing import fingerprints, rounded
+
+
+class Beam(OpenLoop):
+    """Keeps the best `width` distinct predicted beliefs at each step, for long horizons.
+
+    Sequences that lead to one belief share a node, which keeps their summed weight by first
+    action. So with room for every distinct belief, the decision is `exhaustive`'s.
+    """
+
+    @attrs.frozen
+    class Options(OpenLoopOptions):  # type: ignore[override]
+        width: int = attrs.field(default=256, validator=ge(1))
+
+    def __init__(self, model: Model, options: Options, inference: aifsim.Inference) -> None:
+        super().__init__(model, options, inference)
+        self._kept = min(options.width, self.width ** (self.horizon - 1))
+        cells = self._kept * self.width * (max(self.ahead_of.rows, 16) + 4 * self.width)
+        refuse_size(cells, "numbers", aifsim.limits.WORKING_CELLS // 4, "Lower `width`.")
+        self.footprint = 32 * cells
+
+    def facts(self) -> dict[str, int]:
+        return {"nodes": self._kept * self.width * self.horizon}
+
+    def _search(
+        self, belief: Array, batch: Batch
+    ) -> tuple[Array, Array, Array, list[tuple[Array, Array]]]:
+        """At the last level: each node's run, and (first action, node) summed and best logits.
+
+        Then for each level, the parent and the action behind each of those best logits.
+        """
+        nodes, runs = self.ahead_of.root(belief), np.arange(batch.lanes)
+        total = best = np.zeros((self.width, batch.lanes))
+        habit, links = self.log_habit(batch.numbers), []
+        for step in range(self.horizon):
+            grow, count = step + 1 < self.horizon, len(runs)
+            given = batch.numbers[:, runs], batch.clock[:, runs], self.ahead[step]
+            (scores,), nodes = self.ahead_of.expand(nodes, *given, grow=grow)
+            gains = (
+                scores[None] if step else np.where(np.eye(self.width)[..., None], scores, -np.inf)
+            )
+            total, best = (
+                (sofar[:, None] + gains).reshape(self.width, -1) for sofar in (total, best)
+            )
+            runs = np.tile(runs, self.width)
+            source = np.broadcast_to(np.arange(len(runs)), best.shape)
+            if grow:
+                keys = fingerprints(nodes := rounded(nodes))
+                order = np.lexsort((keys, runs))
+                is_first = np.r_[True, (np.diff(keys[order]) != 0) | (np.diff(runs[order]) != 0)]
+                starts, groups = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+                total = np.logaddexp.reduceat(total[:, order], starts, axis=1)
+                merged = np.maximum.reduceat(best[:, order], starts, axis=1)
+                winners = np.where(best[:, order] == merged[:, groups], order, len(order))
+                source = np.minimum.reduceat(winners, starts, axis=1)
+                runs = runs[order[starts]]
+                ranked = np.lexsort((-(merged + habit[:, runs]).max(axis=0), runs))
+                kept = ranked[
+                    np.arange(len(runs)) - np.searchsorted(runs, runs) < self.options.width
+                ]
+                nodes, runs = nodes[:, order[starts[kept]]], runs[kept]
+                total, best, source = total[:, kept], merged[:, kept], source[:, kept]
+            links.append((source % count, source // count))
+        return runs, total, best, links
+
+    def _logits(self, runs: Array, total: Array, lanes: int) -> Array:
+        order = np.argsort(runs, kind="stable")
+        return np.asarray(
+            np.logaddexp.reduceat(
+                total[:, order], np.searchsorted(runs[order], np.arange(lanes)), axis=1
+            )
+        )
+
+    def weigh(self, belief: Array, batch: Batch) -> Array:
+        runs, total, _, _ = self._search(belief, batch)
+        return self.decide(self._logits(runs, total, batch.lanes), batch)
+
+    @staticmethod
+    def _traced(links: list[tuple[Array, Array]], first: Array, nodes: Array) -> Array:
+        steps = []
+        for parents, actions in reversed(links):
+            steps.append(actions[first, nodes])
+            nodes = parents[first, nodes]
+        return np.array(steps[::-1])
+
+    def sequels(self, belief: Array, batch: Batch) -> Array:
+        runs, _, best, links = self._search(belief, batch)
+        ends = np.searchsorted(np.sort(runs), np.arange(batch.lanes))
+        leaves = np.array([np.lexsort((-row, runs))[ends] for row in best])
+        return self._traced(links, np.arange(self.width)[:, None], leaves)
+
+    def best(self, belief: Array, batch: Batch, top: int) -> Policies:
+        runs, total, best, links = self._search(belief, batch)
+        habit = self.log_habit(batch.numbers)
+        first, leaves = np.divmod(
+            np.argsort(-(best + habit), axis=None, kind="stable")[:top, None], len(runs)
+        )
+        log_total = log_sum(self._logits(runs, total, batch.lanes) + habit)
+        return Policies(self._traced(links, first, leaves), best[first, leaves], log_total)

@@ -1,0 +1,62 @@
+"""Planners that branch on readings as well as on actions."""
+
+import abc
+from typing import Any
+
+import numpy as np
+
+import aifsim
+from aifsim import Array, Batch, Model
+from aifsim_plugins.planners.lookahead import Lookahead, Policies, log_sum
+
+
+class ClosedLoop(Lookahead):
+    """An action's value is its own score plus the expected value of the next decision."""
+
+    def __init__(self, model: Model, options: Any, inference: aifsim.Inference) -> None:
+        super().__init__(model, options, inference)
+        self._last = self.forecaster(self.scorer.question())
+        if self.horizon > 1:
+            self.readings = self.scorer.joint_sensor.readings
+            self._inner = self.forecaster(self.scorer.question(readings=True))
+        self._actions = np.ascontiguousarray(model.actions[:, self.scorer.allowed])
+
+    @abc.abstractmethod
+    def values(self, belief: Array, batch: Batch) -> Array:
+        """(allowed action, run): precision times the value."""
+
+    def plan(self, belief: Array, batch: Batch) -> Array:
+        return self.decide(self.values(belief, batch), batch)
+
+    def best(self, belief: Array, batch: Batch, top: int) -> Policies:
+        values = self.values(belief, batch)
+        weighed = values + self.log_habit(batch.numbers)
+        order = np.argsort(-weighed, axis=0, kind="stable")[:top]
+        return Policies(order[None], np.take_along_axis(values, order, axis=0), log_sum(weighed))
+
+    def scores(
+        self, beliefs: Array, numbers: Array, clock: Array, step: int, ahead: Array | None = None
+    ) -> tuple[Array, Array]:
+        """(action, node) scores, and (reading, action, node) chances unless this is the last step."""
+        forecaster = self._inner if step + 1 < self.horizon else self._last
+        answers, _ = forecaster.expand(
+            forecaster.root(beliefs),
+            numbers,
+            clock,
+            self.ahead[step] if ahead is None else ahead,
+            grow=False,
+        )
+        return answers[0], answers[1:]
+
+    def follow(
+        self, beliefs: Array, actions: Array, readings: Array, numbers: Array
+    ) -> tuple[Array, Array]:
+        """The beliefs after an action and a joint reading each, and which of those can happen."""
+        applied = self._actions.take(actions, axis=1)
+        predicted = self.inference.predict(beliefs, applied, numbers)
+        update = self.inference.update(
+            predicted, self.readings.take(readings, axis=1), applied, numbers
+        )
+        if update.impossible is None or not update.impossible.any():
+            return update.belief, np.ones(len(actions), bool)
+        return np.where(update.impossible, predicted, update.belief), update.impossible[0] == 0

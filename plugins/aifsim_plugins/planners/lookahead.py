@@ -1,0 +1,147 @@
+"""What the planners that score policies have in common."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+import aifsim
+from aifsim import Array, Batch, Circuit, Model
+from aifsim_plugins.planners.scoring import TERMS, Scorer
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class Policies(NamedTuple):
+    """The best policies of each run, best first."""
+
+    actions: Array  # (step, policy, run): indices into the allowed actions
+    logits: Array  # (policy, run): precision times score, with any steps beyond `actions`
+    log_total: Array  # (run,): of exp(logit + ln habit) over all policies
+
+
+class Lookahead(aifsim.Planner):
+    """Q(policy) = softmax(precision · score + ln habit). A habit weighs the first action."""
+
+    model: Model
+
+    def __init__(self, model: Model, options: Any, inference: aifsim.Inference) -> None:
+        super().__init__(model, options, inference)
+        self.scorer = Scorer(model, options)
+        self.width = len(self.scorer.allowed)
+        timing = model.timing
+        self.horizon: int = (
+            min(options.horizon, max(1, timing.ticks - 1)) if timing.trials > 1 else options.horizon
+        )
+        self.ahead = [
+            np.array([[k], [timing.discount**k]], np.float64) for k in range(self.horizon)
+        ]
+        circuit = Circuit()
+        numbers = circuit.input(model.numbers.size)
+        habits = [np.zeros(self.width)]
+        for control, row in zip(model.controls, model.actions[:, self.scorer.allowed], strict=True):
+            if habit := model.priors.get(control.name):
+                habits.append(habit.leaves.rows(numbers)[0].log()[row])  # type: ignore[arg-type]
+        log_habit = circuit.stack(habits).transpose().sum()
+        self._log_habit = circuit.compile(log_habit)
+        self._check_habits()
+        logits = circuit.input(self.width) + circuit.input(self.width) + log_habit
+        positions = np.full(model.actions.shape[1], self.width)
+        positions[self.scorer.allowed] = np.arange(self.width)
+        self._decide = circuit.compile(circuit.join([logits.softmax()[0], 0.0])[positions])
+        self.nothing = np.zeros((self.width, 1))
+
+    def _check_habits(self) -> None:
+        model, usable = self.model, np.ones(self.width, bool)
+        for control, row in zip(model.controls, model.actions[:, self.scorer.allowed], strict=True):
+            if habit := model.priors.get(control.name):
+                usable &= habit.leaves.value[0, row] > 0
+        if not usable.any():
+            raise self.options.allowed.error("the habits give every allowed action probability 0.")
+
+    def log_habit(self, numbers: Array) -> Array:
+        return self._log_habit(numbers)[0]
+
+    def decide(self, logits: Array, batch: Batch, later: Array | None = None) -> Array:
+        """(joint action, lane) probabilities, from each allowed action's logit in two parts."""
+        return self._decide(batch.numbers, logits, self.nothing if later is None else later)[0]
+
+    def forecaster(self, question: aifsim.Question) -> aifsim.Forecaster:
+        try:
+            return self.inference.forecaster(question)
+        except aifsim.LimitError as error:
+            mend = 'Use inference = "mean-field", or smaller clusters.'
+            raise aifsim.LimitError(f"looking ahead is too large: {error}. {mend}") from None
+
+    @functools.cached_property
+    def detailed(self) -> aifsim.Forecaster:
+        return self.forecaster(self.scorer.question(detailed=True))
+
+    @abc.abstractmethod
+    def best(self, belief: Array, batch: Batch, top: int) -> Policies:
+        """Up to `top` policies of each run."""
+
+    def explain(self, belief: Array, batch: Batch, top: int) -> xarray.Dataset:
+        import xarray
+
+        actions, logits, log_total = self.best(belief, batch, top)
+        found = np.isfinite(logits[:, 0])
+        actions, logits = actions[:, found, 0], logits[found, 0]
+        lanes = np.arange(len(logits))
+        nodes, steps = np.repeat(self.detailed.root(belief), len(lanes), axis=1), []
+        for step, chosen in enumerate(actions):
+            answers, children = self.detailed.expand(
+                nodes, batch.numbers, batch.clock, self.ahead[step]
+            )
+            steps.append(answers[:, chosen, lanes].reshape(len(TERMS), -1, len(lanes)))
+            nodes = children[:, chosen * len(lanes) + lanes]
+        terms = np.array(steps).transpose(1, 3, 0, 2)
+        precision = float(self.options.precision.array(batch.numbers).flat[0])
+        score = logits / precision if precision else terms.sum(axis=(0, 2, 3))
+        habit = self.log_habit(batch.numbers)[actions[0], 0]
+        controls = self.model.controls
+        indices = self.model.actions[:, self.scorer.allowed[actions]]
+        labels = [
+            np.array(c.labels, object)[rows.T] for c, rows in zip(controls, indices, strict=True)
+        ]
+        later = (
+            score - terms.sum(axis=(0, 2, 3))
+            if len(actions) < self.horizon
+            else np.zeros(len(lanes))
+        )
+        return xarray.Dataset(
+            {
+                "action": (("policy", "step", "control"), np.stack(labels, axis=-1)),
+                "probability": ("policy", np.exp(logits + habit - log_total[0])),
+                "score": ("policy", score),
+                "later": ("policy", later),
+                **{
+                    name: (("policy", "step", "source"), term)
+                    for name, term in zip(TERMS, terms, strict=True)
+                },
+            },
+            {
+                "policy": lanes,
+                "step": np.arange(len(actions)),
+                "control": [c.name for c in controls],
+                "source": self.scorer.sources,
+            },
+        )
+
+
+def refuse_size(count: float, what: str, limit: int, mend: str) -> None:
+    if count > limit:
+        raise aifsim.LimitError(
+            f"each decision would take {aifsim.amount(count)} {what} "
+            f"({aifsim.memory(8 * count)} of scores), past the limit of {limit:,}. {mend}"
+        )
+
+
+def log_sum(logits: Array) -> Array:
+    """Over the first axis, in order."""
+    return np.asarray(np.logaddexp.reduce(logits, axis=0, initial=-math.inf))

@@ -1,0 +1,163 @@
+"""Monte Carlo tree search over actions and readings."""
+
+import attrs
+import numpy as np
+from attrs.validators import ge, le
+
+import aifsim
+from aifsim import Array, Batch, Model
+from aifsim_plugins.planners.closed_loop import ClosedLoop
+from aifsim_plugins.planners.lookahead import refuse_size
+from aifsim_plugins.planners.scoring import ScoreOptions
+
+
+class TreeSearch(ClosedLoop):
+    """Grows the tree of `sophisticated` within a budget, where it looks most promising.
+
+    Each simulation adds one belief, whose first value comes from a rollout. Values are backed
+    up with the readings' true chances, and finished subtrees are not visited again. So once
+    the budget covers the tree, the values are `sophisticated`'s.
+    """
+
+    @attrs.frozen
+    class Options(ScoreOptions):  # type: ignore[override]
+        simulations: int = attrs.field(default=200, validator=[ge(1), le(10**6)])
+        exploration: float = attrs.field(default=1.0, validator=ge(0))
+
+    def __init__(self, model: Model, options: Options, inference: aifsim.Inference) -> None:
+        super().__init__(model, options, inference)
+        self.branches = self.readings.shape[1] if self.horizon > 1 else 1
+        cells = (options.simulations + 1) * (
+            self.width * (2 * self.branches + 4) + inference.footprint // 32
+        )
+        refuse_size(cells, "numbers", aifsim.limits.WORKING_CELLS, "Use fewer simulations.")
+        self.footprint = 8 * cells
+
+    def facts(self) -> dict[str, int]:
+        return {"nodes": self.options.simulations}
+
+    def values(self, belief: Array, batch: Batch) -> Array:
+        # One draw a tick, however many simulations it takes: other runs must not shift the stream.
+        seeds = (batch.stream.uniform(1)[0] * 2**53).astype(np.int64)
+        trees, stream = _Trees(self, belief, batch), aifsim.Stream(0, "rollouts", seeds)
+        for _ in range(self.options.simulations):
+            if trees.solved[0].all():
+                break
+            trees.simulate(stream.uniform(2 * self.horizon))
+        return np.ascontiguousarray(trees.values[0].T)
+
+    def rollout(
+        self, beliefs: Array, numbers: Array, clock: Array, steps: Array, uniform: Array
+    ) -> Array:
+        """The total score of an open-loop walk from each lane's step to the horizon.
+
+        It takes the best action for the step at hand, and breaks ties at random.
+        """
+        forecaster, lanes = self._last, np.arange(len(steps))
+        nodes, total = forecaster.root(beliefs), np.zeros(len(steps))
+        for extra in range(self.horizon - steps.min()):
+            (scores,), children = forecaster.expand(nodes, numbers, clock, self.at(steps + extra))
+            ties = (scores >= scores.max(axis=0) - 1e-12).cumsum(axis=0)
+            actions = (ties > uniform[extra] * ties[-1]).argmax(axis=0)
+            total += scores[actions, lanes] * (steps + extra < self.horizon)
+            nodes = children.take(actions * len(lanes) + lanes, axis=1)
+        return total
+
+    def at(self, steps: Array) -> Array:
+        return np.array([steps, self.model.timing.discount**steps], np.float64)
+
+
+class _Trees:
+    """A tree for each run, as (node, run, …) arrays. Node 0 is the root, so 0 means no child."""
+
+    def __init__(self, planner: TreeSearch, belief: Array, batch: Batch) -> None:
+        self._planner, self._batch = planner, batch
+        shape = (planner.options.simulations + 1, batch.lanes, planner.width)
+        self._beliefs = np.zeros((*shape[:2], len(belief)))
+        self._scores, self.values, self._visits = np.zeros((3, *shape))
+        self._chances = np.zeros((*shape, planner.branches))
+        self._children = np.zeros(self._chances.shape, np.int32)
+        self._finished = np.zeros(shape, bool)
+        self.solved = np.zeros(shape[:2], bool)
+        self._count = 0
+        self._add(
+            belief,
+            np.arange(batch.lanes),
+            np.zeros(batch.lanes, np.int64),
+            np.full((planner.horizon, 1), 0.5),
+        )
+
+    def _add(self, beliefs: Array, runs: Array, steps: Array, uniform: Array) -> None:
+        planner, node = self._planner, self._count
+        numbers, clock = (
+            self._batch.numbers.take(runs, axis=1),
+            self._batch.clock.take(runs, axis=1),
+        )
+        scores, chances = planner.scores(beliefs, numbers, clock, 0, planner.at(steps))
+        self._beliefs[node, runs], self._scores[node, runs] = beliefs.T, scores.T
+        if len(chances):
+            self._chances[node, runs] = chances.T
+        self.solved[node, runs] = leaves = steps + 1 == planner.horizon
+        # Until an action is tried, what follows it is taken to be what followed the rollout's first.
+        later = (
+            planner.rollout(beliefs, numbers, clock, steps, uniform) - scores.max(axis=0)
+            if not leaves.all()
+            else 0.0
+        )
+        self.values[node, runs] = (scores + np.where(leaves, 0.0, later)).T
+        self._count += 1
+
+    def simulate(self, uniform: Array) -> None:
+        planner = self._planner
+        runs = np.flatnonzero(~self.solved[0])
+        nodes, path, ends = np.zeros(len(runs), np.int64), [], []
+        while len(runs):
+            actions, readings = self._select(nodes, runs, uniform[len(path), runs])
+            path.append((nodes, runs, actions))
+            children = self._children[nodes, runs, actions, readings]
+            new = children == 0
+            ends.append(
+                np.array([nodes, runs, actions, readings, np.full(len(runs), len(path))])[:, new]
+            )
+            nodes, runs = children[~new], runs[~new]
+        nodes, runs, actions, readings, steps = np.concatenate(ends, axis=1)
+        numbers = self._batch.numbers.take(runs, axis=1)
+        beliefs, possible = planner.follow(
+            np.ascontiguousarray(self._beliefs[nodes, runs].T), actions, readings, numbers
+        )
+        self._children[nodes, runs, actions, readings] = self._count
+        self._chances[nodes, runs, actions, readings] *= possible
+        self._add(beliefs, runs, steps, uniform[planner.horizon :, runs])
+        for level in reversed(path):
+            self._back_up(*level)
+
+    def _open(self, nodes: Array, runs: Array, actions: Array) -> Array:
+        """(run, reading): the chances of the readings below which something is left to do."""
+        children = self._children[nodes, runs, actions]
+        done = (children > 0) & self.solved[children, runs[:, None]]
+        return np.asarray(self._chances[nodes, runs, actions] * ~done)
+
+    def _select(self, nodes: Array, runs: Array, uniform: Array) -> tuple[Array, Array]:
+        values, visits = self.values[nodes, runs], self._visits[nodes, runs]
+        # The bonus is in units of the values' spread, so that it suits any scale of utility.
+        spread = np.ptp(values, axis=1, keepdims=True) + 1e-9
+        bonus = np.sqrt(2 * np.log(visits.sum(axis=1, keepdims=True) + 1) / np.maximum(visits, 1))
+        urgency = np.where(
+            visits > 0,
+            values + self._planner.options.exploration * spread * bonus,
+            values + 1e3 * spread,
+        )
+        actions = np.where(self._finished[nodes, runs], -np.inf, urgency).argmax(axis=1)
+        totals = self._open(nodes, runs, actions).cumsum(axis=1)
+        return actions, (totals > uniform[:, None] * totals[:, -1:]).argmax(axis=1)
+
+    def _back_up(self, nodes: Array, runs: Array, actions: Array) -> None:
+        children = self._children[nodes, runs, actions]
+        weights = self._chances[nodes, runs, actions] * (children > 0)
+        later = (weights * self.values[children, runs[:, None]].max(axis=2)).sum(axis=1)
+        self.values[nodes, runs, actions] = self._scores[nodes, runs, actions] + later / np.maximum(
+            weights.sum(axis=1), 1e-300
+        )
+        self._visits[nodes, runs, actions] += 1
+        self._finished[nodes, runs, actions] = ~self._open(nodes, runs, actions).any(axis=1)
+        self.solved[nodes, runs] = self._finished[nodes, runs].all(axis=1)

@@ -1,0 +1,48 @@
+"""All the modalities as one sensor, whose reading is the combination of theirs."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import aifsim
+from aifsim import Array, Quantity, Rows, Table, Tree, Variable
+
+_CELLS = 2**22  # leaves times joint readings
+
+
+class JointSensor:
+    def __init__(self, tables: Sequence[Table], way_out: str) -> None:
+        self._tables = tables
+        sizes = [table.variable.size for table in tables]
+        self.size = math.prod(sizes)
+        most = _CELLS // self.size
+        found = Tree.product([table.tree for table in tables], most) if most else None
+        if found is None:
+            raise aifsim.LimitError(
+                f"the modalities have {aifsim.amount(self.size)} joint readings, which with their "
+                f"parents' cases is past the limit of {_CELLS:,} numbers. {way_out}"
+            )
+        tree, self._parts = found
+        # Only the leaves' chances are asked of this table; `chances` supplies the numbers.
+        self.table = Table(
+            Variable("readings", (0,)),
+            tree.reads,
+            tree,
+            Quantity.of(np.ones((len(self._parts), 1))),
+        )
+        self.readings: Array = np.indices(sizes, np.int32).reshape(len(sizes), self.size)
+
+    def chances(self, weights: Rows, numbers: Rows) -> Rows:
+        """The probability of each joint reading, from that of each leaf."""
+        rows = [
+            table.leaves.read(numbers)[self._parts[:, k]] for k, table in enumerate(self._tables)
+        ]
+
+        def outer(a: Any, b: Any) -> Any:
+            return (a[:, :, None] * b[:, None, :]).reshape(len(self._parts), -1)
+
+        cells = functools.reduce(outer, rows, np.ones((len(self._parts), 1)))
+        return numbers.circuit.dot(weights, cells.transpose())

@@ -1,0 +1,130 @@
+"""Sophisticated inference: a tree over actions and readings, in which equal beliefs are shared."""
+
+from typing import Literal
+
+import attrs
+import numpy as np
+from attrs.validators import ge, lt
+
+import aifsim
+from aifsim import Array, Batch, Model
+from aifsim_plugins.planners.closed_loop import ClosedLoop
+from aifsim_plugins.planners.lookahead import log_sum, refuse_size
+from aifsim_plugins.planners.scoring import ScoreOptions
+from aifsim_plugins.planners.sharing import fingerprints, rounded
+
+_LEVEL_CELLS = 2**21  # a wider level is searched a part at a time, depth first
+_NODES = 10**7  # distinct beliefs for one decision of one run
+_MEND = 'Lower the horizon, prune, or use the planner "mcts".'
+
+
+class Sophisticated(ClosedLoop):
+    """Plans for what it will believe after each reading. With no pruning it is exact."""
+
+    @attrs.frozen
+    class Options(ScoreOptions):  # type: ignore[override]
+        backup: Literal["best", "softmax"] = "best"
+        # Branches less probable than these are not followed. The likeliest always is.
+        prune_actions: float = attrs.field(default=0.0, validator=[ge(0), lt(1)])
+        prune_readings: float = attrs.field(default=0.0, validator=[ge(0), lt(1)])
+
+    def __init__(self, model: Model, options: Options, inference: aifsim.Inference) -> None:
+        super().__init__(model, options, inference)
+        self._bound = self._most_nodes()
+        self.footprint = 8 * min(
+            self._bound * max(inference.footprint // 32, 16), _LEVEL_CELLS // 64
+        )
+
+    def _most_nodes(self) -> int:
+        if self.horizon == 1:
+            return 1
+        actions, readings = (
+            min(count, int(1 / least)) if least else count
+            for count, least in (
+                (self.width, self.options.prune_actions),
+                (self.readings.shape[1], self.options.prune_readings),
+            )
+        )
+        return int((actions * readings) ** (self.horizon - 1))
+
+    def facts(self) -> dict[str, int]:
+        return {"nodes": self._bound}
+
+    def values(self, belief: Array, batch: Batch) -> Array:
+        if self._bound > _NODES and "sized" not in batch.memory:
+            batch.memory["sized"] = self._check_growth(
+                belief[:, :1], batch.numbers[:, :1], batch.clock[:, :1]
+            )
+        return self._values(belief, batch.numbers, batch.clock, 0)
+
+    def _check_growth(self, beliefs: Array, numbers: Array, clock: Array) -> bool:
+        """Sharing may keep a huge tree small. Only growing its first levels can tell."""
+        for step in range(self.horizon - 1):
+            count = beliefs.shape[1]
+            given = numbers.repeat(count, axis=1), clock.repeat(count, axis=1)
+            branches = self._branches(*self.scores(beliefs, *given, step))
+            children, _ = self.follow(
+                beliefs[:, branches[2]], branches[1], branches[0], given[0][:, branches[2]]
+            )
+            children = rounded(children)
+            beliefs = children[:, np.unique(fingerprints(children), return_index=True)[1]]
+            if beliefs.shape[1] * len(branches[0]) / count * max(len(beliefs), 8) > _LEVEL_CELLS:
+                growth = beliefs.shape[1] / count
+                estimate = beliefs.shape[1] * min(growth ** min(self.horizon - 2 - step, 60), 1e250)
+                refuse_size(estimate, "beliefs", _NODES, _MEND)
+                break
+        return True
+
+    def _branches(self, scores: Array, chances: Array) -> tuple[Array, ...]:
+        """The (reading, action, node) branches to follow."""
+        followed = chances > 0
+        if least := self.options.prune_readings:
+            followed &= chances >= np.minimum(least, chances.max(axis=0))
+        if least := self.options.prune_actions:
+            shares = np.exp(scores - log_sum(scores))
+            followed &= shares >= np.minimum(least, shares.max(axis=0))
+        return np.nonzero(followed)
+
+    def _values(self, beliefs: Array, numbers: Array, clock: Array, step: int) -> Array:
+        if step + 1 == self.horizon:
+            return self.scores(beliefs, numbers, clock, step)[0]
+        beliefs = rounded(beliefs)
+        _, distinct, inverse = np.unique(
+            fingerprints(beliefs, numbers, clock), return_index=True, return_inverse=True
+        )
+        size = max(
+            1,
+            _LEVEL_CELLS
+            // (self.width * self.readings.shape[1] * (len(beliefs) + len(numbers) + 2)),
+        )
+        parts = [
+            self._expand(
+                *(
+                    array.take(distinct[start : start + size], axis=1)
+                    for array in (beliefs, numbers, clock)
+                ),
+                step,
+            )
+            for start in range(0, len(distinct), size)
+        ]
+        return np.concatenate(parts, axis=1).take(inverse, axis=1)
+
+    def _expand(self, beliefs: Array, numbers: Array, clock: Array, step: int) -> Array:
+        scores, chances = self.scores(beliefs, numbers, clock, step)
+        reading, action, node = self._branches(scores, chances)
+        numbers = numbers.take(node, axis=1)
+        children, possible = self.follow(beliefs.take(node, axis=1), action, reading, numbers)
+        values = self._values(children, numbers, clock.take(node, axis=1), step + 1)
+        if self.options.backup == "best":
+            later = values.max(axis=0)
+        else:
+            later = (np.exp(values - log_sum(values)) * np.maximum(values, -1e300)).cumsum(axis=0)[
+                -1
+            ]
+        weights, branch = chances[reading, action, node] * possible, action * scores.shape[1] + node
+        mass, gain = (
+            np.bincount(branch, w, scores.size).reshape(scores.shape)
+            for w in (weights, weights * later)
+        )
+        values = scores + gain / np.where(mass > 0, mass, 1.0)
+        return np.asarray(np.where((mass > 0) | ~mass.any(axis=0), values, -np.inf))
