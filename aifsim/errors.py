@@ -40,6 +40,12 @@ class Notice(UserWarning):
     """The call went through, but the user should know something about it."""
 
 
+def needs_extra(extra: str, purpose: str, error: ImportError) -> Error:
+    return DataError(
+        f"{purpose} needs {error.name}, which is not installed. Install aifsim with its [{extra}] extra."
+    )
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Names as a short list, quoted so that 1 and '1' look different."""
     shown = [repr(name) for name in names]

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from aifsim.errors import OutputError
 
+unfinished: set[Path] = set()  # for a process that must leave at once to remove
+
 
 def _temporary(path: Path) -> Path:
     return path.with_name(f".{secrets.token_hex(4)}.partial.{path.name[-100:]}")
@@ -39,6 +41,7 @@ def replacing(path: str | Path) -> Iterator[Path]:
     check_writable(path)
     target = Path(path).resolve()
     temporary = _temporary(target)
+    unfinished.add(temporary)
     try:
         yield temporary
         with temporary.open("r+b") as file:
@@ -53,6 +56,7 @@ def replacing(path: str | Path) -> Iterator[Path]:
         ) from None
     finally:
         temporary.unlink(missing_ok=True)
+        unfinished.discard(temporary)
 
 
 def write_text(path: str | Path, text: str) -> None:

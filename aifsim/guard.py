@@ -51,7 +51,7 @@ def _probabilities(value: Any, sizes: list[int], lanes: int) -> Any:
 
 def _labels(value: Any, variables: Any, lanes: int) -> Any:
     value = _array(value, len(variables), lanes, np.int32)
-    if ((value < -1) | (value.T >= [variable.size for variable in variables]).T).any():
+    if ((value < -1) | ([variable.size for variable in variables] <= value.T).T).any():
         raise _BreachError("an index that is not one of its variable's labels")
     return value
 
@@ -96,7 +96,7 @@ def _finite(model: Any, result: Any, *_: Any) -> Any:
     return result
 
 
-_METHODS = {
+METHODS = {
     "inference": ("initial", "update", "predict", "marginals", "joint"),
     "planner": ("plan",),
     "environment": ("start", "observe", "step"),
@@ -135,6 +135,6 @@ def guarded(plugin: Plugin, registration: Registration) -> Plugin:
         return checked
 
     if not plugin.replayable:
-        for name in _METHODS[registration.role]:
+        for name in METHODS[registration.role]:
             vars(plugin)[name] = wrap(name, getattr(plugin, name))
     return plugin

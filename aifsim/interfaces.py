@@ -118,6 +118,8 @@ class Inference(Plugin, abc.ABC):
 class Planner(Plugin, abc.ABC):
     """Weighs actions. One that cannot work with `inference` raises `aifsim.SpecError` here."""
 
+    reads_novelty = True  # if not, learning need not keep it up to date
+
     def __init__(self, model: Any, options: Any, inference: Inference) -> None:
         super().__init__(model, options)
         self.inference = inference
@@ -164,6 +166,7 @@ class Environment(Plugin, abc.ABC):
 
 class Metric(Plugin, abc.ABC):
     automatic: ClassVar[bool] = False  # runs without being named in [metrics]
+    repeatable: ClassVar[bool] = True  # false for one that measures time
 
     @abc.abstractmethod
     def measure(self, trace: Trace) -> Array | Mapping[str, Array]:

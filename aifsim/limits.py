@@ -19,4 +19,6 @@ WORKING_CELLS = 2**27  # numbers alive at once in one computation: 1 GB
 ACTIONS = 10_000  # joint actions
 POLICIES = 10**8  # action sequences scored for one decision
 RECORDED_BYTES = 8 * 2**30
+GAUSSIAN_SIZE = 128  # states, controls or readings
+SWEEP_POINTS = 100_000
 COUNT = 10**9  # ticks, trials, runs, samples and sweeps

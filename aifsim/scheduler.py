@@ -49,6 +49,7 @@ class Scheduler:
             self._record({"trial": self.timeline.trial, "clock": self.timeline.clock})
         carried_out = self.environment.step(choices[0], self.world)
         self._record({"actions": carried_out})
+        self._record(self.world.notes, "diagnostics/")
         for mind in self.minds.values():
             with mind.stopwatch:
                 mind.predict(choices[0] if carried_out is None else carried_out)

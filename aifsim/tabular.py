@@ -184,6 +184,7 @@ class Sheet:
     def _match(self, cell: str, variable: Variable) -> int | None:
         if (index := variable.find(cell)) is not None:
             return index
+        cell = cell.removeprefix("'")  # the mark that keeps a label text in a spreadsheet
         matches = [k for k, label in enumerate(variable.labels) if _folded(label) == _folded(cell)]
         # 1.0 is how a spreadsheet saves 1. But 1.000 may be a thousand.
         digits = cell.replace(self._decimal, ".")

@@ -9,7 +9,7 @@ import numpy as np
 
 from aifsim.compute.replay import Array, Replay
 from aifsim.errors import DataError, ImpossibleError
-from aifsim.running.discrete import ImpossibleReadingError
+from aifsim.running.actors import ImpossibleReadingError
 from aifsim.running.simulation import build_actor
 from aifsim.running.timeline import Timeline
 from aifsim.spec.loading import Spec, SpecLike, load
@@ -55,7 +55,9 @@ class Agent:
         by itself after `run.ticks` ticks when there are several trials; no action is returned.
         A step that raises can be tried again.
         """
-        encoded = self.model.encode(readings or {}, "modality")
+        encoded = self.model.encode({} if readings is None else readings, "modality")
+        if last and self.model.kind != "dynamic":
+            raise DataError("a gaussian model has no trials. Make a new Agent to start again.")
         if applied is not None:
             if not self._pending or self._timeline.last.any():
                 raise DataError("`applied` is the action since the last step, and there was none.")
@@ -102,6 +104,8 @@ class Agent:
 
     def reset(self) -> None:
         """Starts a new trial: the belief is the initial one again, and what was learned stays."""
+        if self.model.kind != "dynamic":
+            raise DataError("a gaussian model has no trials. Make a new Agent to start again.")
         if self._pending:
             self._timeline.last[...] = 1
             self._applied[...] = self.model.encode({}, "control")
@@ -130,6 +134,11 @@ class Agent:
 
     def trained(self) -> Spec:
         """The spec with what has been learned so far as its tables and counts."""
-        from aifsim.commands.trained import trained_spec
+        from aifsim.commands.trained import with_counts
+        from aifsim.results.labelling import learned_counts
 
-        return trained_spec(self.spec, self._scenario, self._mind.summary().get("learned"))
+        learned = self._mind.summary().get("learned", np.empty((0, 1)))
+        return with_counts(
+            self._scenario,
+            {name: cells[..., 0] for name, _, cells in learned_counts(self.model, learned)},
+        )

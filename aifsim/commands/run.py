@@ -6,13 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 import xarray
 
-from aifsim.compute.replay import kernel
 from aifsim.interfaces import Progress
 from aifsim.results.labelling import assemble, provenance, scenario_groups
 from aifsim.running.simulation import Simulation
 from aifsim.spec.loading import Spec, SpecLike, load
-
-COMPILING = "compiling kernels (once on each machine)"
 
 
 def silent(task: str, share: float) -> None:
@@ -38,9 +35,6 @@ def run(
     simulations = [Simulation(chosen) for chosen in spec.select(scenario)]
     for simulation in simulations:
         simulation.check_memory(simulation.scenario.settings.runs, len(simulations))
-    progress(COMPILING, 0.0)
-    kernel()
-    progress(COMPILING, 1.0)
     groups = {}
     for simulation in simulations:
         name, settings = simulation.scenario.name, simulation.scenario.settings

@@ -131,8 +131,8 @@ class Rows:
         return self.circuit.emit(codes.SAMPLE, 1, uniform.ids, self.ids)[0]
 
     def one_hot(self, size: int) -> Rows:
-        """An index as a vector. A missing index, -1, counts as 0."""
-        return self.maximum(0.0).equals(np.arange(size, dtype=float))
+        """An index as a vector. A missing index, -1, gives equal shares."""
+        return (self < 0.0).choose(1 / size, self.equals(np.arange(size, dtype=float)))
 
 
 def _last_axis_added(operand: Operand) -> Rows | Array:

@@ -30,6 +30,7 @@ class Elimination:
     """The product of `tensors` with everything but `keep` summed out.
 
     The product is `result` times exp(`log_scale`): long products are rescaled on the way.
+    `order` names variables that go first. With `postpone`, nothing goes until all is multiplied.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Elimination:
         keep: Collection[Dim] = (),
         ring: Ring = Ring.PLAIN,
         order: Sequence[Dim] = (),
+        postpone: bool = False,
     ) -> None:
         self.joins: list[Join] = []
         self._tensors, self._keep, self._ring = list(tensors), set(keep), ring
@@ -51,7 +53,11 @@ class Elimination:
             sizes |= tensor.sizes
             for dim in tensor.dims:
                 self._users[dim][tensor] = None
-        ordering = find_order((tensor.dims for tensor in tensors), sizes, keep, order)
+        if postpone:
+            self._keep = set(sizes)
+            self._fold(list(self._open))
+            self._keep = set(keep)
+        ordering = find_order((tensor.dims for tensor in self._open), sizes, keep, order)
         if (cells := max(ordering.cells, default=0)) > 16 * limits.WORKING_CELLS:
             raise LimitError(f"this needs a table of {amount(cells)} numbers ({memory(8 * cells)})")
         for dim in ordering.order:

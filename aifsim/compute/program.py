@@ -52,6 +52,7 @@ class Program:
                 f"this needs {memory(8 * self.registers)} of working memory, past the limit of "
                 f"{memory(8 * limits.WORKING_CELLS)}"
             )
+        self.runs_wide = self.registers <= _WIDE_CELLS
         self._code = _encode(instructions, order, places)
         self._pool = pool
         self._inputs, self._outputs = list(inputs), list(outputs)
@@ -67,7 +68,7 @@ class Program:
         ):
             raise ValueError(f"expected inputs of {self._inputs} rows, and got shapes {shapes}")
         results: list[Array] = [np.empty((*out.shape, lanes), out.dtype) for out in self._outputs]
-        widest = codes.WIDE if lanes > 1 and self.registers <= _WIDE_CELLS else 1
+        widest = codes.WIDE if lanes > 1 and self.runs_wide else 1
         fields = [*self._fields, lanes, widest]
         for array in given:
             stride = array.strides[0] // array.itemsize

@@ -8,6 +8,7 @@ Arrays are float64 or int32, with lanes on the last, contiguous axis.
 import contextlib
 import functools
 import hashlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -30,6 +31,10 @@ class _Thread(threading.local):
 _thread = _Thread()
 _NO_COUNTER = np.zeros(1, np.int32)
 _KEPT_SCRATCH = 2**25  # cells; a larger workspace is given back after its call
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def address(array: Array) -> int:
@@ -109,17 +114,25 @@ def in_lanes(array: Array) -> Array:
 
 
 def _move(target: Array, source: Array, counter: Array) -> None:
-    """Both are (row, count, lane); a count axis of length 1 serves every count."""
-    source = in_lanes(source)
-    if source.dtype != target.dtype or source.shape[::2] != target.shape[::2]:
+    """Both are (row, count, lane), with any strides. A count axis of 1 serves every count."""
+    if source.dtype != target.dtype:
+        source = in_lanes(source)
+    if (
+        source.dtype != target.dtype
+        or source.shape[::2] != target.shape[::2]
+        or target.itemsize not in (4, 8)
+    ):
         raise TypeError(f"{source.dtype}{source.shape} does not fit {target.dtype}{target.shape}")
     if target.size:
-        rows, size = len(target), target.shape[2] * target.itemsize
-        if target.strides[0] == source.strides[0] == size:
-            rows, size = 1, rows * size
-        fields = [address(counter), max(target.shape[1], source.shape[1]), rows, size]
-        for array in (target, source):
-            fields += [address(array), array.strides[0], array.strides[1] * (array.shape[1] > 1)]
+        (rows, _, lanes), size = target.shape, target.itemsize
+        strides = [
+            (a.strides[0], a.strides[1] * (a.shape[1] > 1), a.strides[2] if lanes > 1 else size)
+            for a in (target, source)
+        ]
+        if all(row == lanes * size and lane == size for row, _, lane in strides):
+            rows, lanes = 1, rows * lanes
+        fields = [address(counter), max(target.shape[1], source.shape[1]), rows, lanes, size]
+        fields += [address(target), *strides[0], address(source), *strides[1]]
         launch(codes.MOVE, fields, (target, source, counter))
 
 

@@ -78,6 +78,15 @@ class Tensor:
             rows = Rows(self.circuit, ids.reshape(self.shape))
         return rows if dims is None else rows.transpose(*(self.dims.index(dim) for dim in dims))
 
+    def within(self, ring: Ring) -> Tensor:
+        """A table of probabilities as `ring` takes it, and with no claim on rescaling."""
+        if not ring.on_logs:
+            return attrs.evolve(self, shrinkage=0.0)
+        if isinstance(self.cells, int):
+            return Tensor.of(self.circuit, self.rows().log(), self.dims)
+        with np.errstate(divide="ignore"):
+            return attrs.evolve(self, cells=np.asarray(np.log(self.cells)), shrinkage=0.0)
+
     def renamed(self, names: Mapping[Dim, Dim]) -> Tensor:
         return attrs.evolve(self, dims=tuple(names.get(dim, dim) for dim in self.dims))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -47,6 +48,13 @@ def piece(function: Callable[..., Any], **options: Any) -> Any:
 def entry(function: Callable[..., Any]) -> Any:
     """A kernel that Python calls. It releases the GIL, and is cached if a folder is writable."""
     folder = _cache_folder()
+    if folder is None or not any(Path(folder).rglob("*.nbc")):
+        often = "once on this machine" if folder else "since no cache folder is writable"
+        print(
+            f"aifsim: compiling kernels, {often}. It takes some seconds.",
+            file=sys.stderr,
+            flush=True,
+        )
     config: Any = numba.config
     jit: Any = numba.njit
     usual, config.CACHE_DIR = config.CACHE_DIR, folder

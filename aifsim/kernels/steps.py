@@ -31,15 +31,31 @@ def _circuit(steps: Any, at: int, registers: Any) -> None:
 
 
 @inline
+def _copy_cells(target: Any, source: Any, rows: int, lanes: int, dtype: Any) -> None:
+    """Each side is (address, bytes between rows, bytes between lanes)."""
+    for lane in range(lanes):
+        to, start = target[0] + lane * target[2], source[0] + lane * source[2]
+        for row in range(rows):
+            put(span(to + row * target[1], 1, dtype), 0, span(start + row * source[1], 1, dtype)[0])
+
+
+@inline
 def _move(steps: Any, at: int) -> None:
-    """Layout: a counter and its limit, rows, bytes a row, then for the target and the source:
-    address, bytes between rows, bytes between counts."""
+    """Layout: a counter and its limit, rows, lanes, bytes a cell, then for the target and the
+    source: the address, and the bytes between rows, between counts and between lanes."""
     count = span(steps[at], 1, np.int32)[0]
-    if count < steps[at + 1]:
-        target = steps[at + 4] + count * steps[at + 6]
-        source = steps[at + 7] + count * steps[at + 9]
-        for row in range(steps[at + 2]):
-            copy_bytes(target + row * steps[at + 5], source + row * steps[at + 8], steps[at + 3])
+    if count >= steps[at + 1]:
+        return
+    rows, lanes, size = steps[at + 2], steps[at + 3], steps[at + 4]
+    target = (steps[at + 5] + count * steps[at + 7], steps[at + 6], steps[at + 8])
+    source = (steps[at + 9] + count * steps[at + 11], steps[at + 10], steps[at + 12])
+    if lanes > 1 and target[2] == size and source[2] == size:
+        for row in range(rows):
+            copy_bytes(target[0] + row * target[1], source[0] + row * source[1], lanes * size)
+    elif size == 8:
+        _copy_cells(target, source, rows, lanes, np.int64)
+    else:
+        _copy_cells(target, source, rows, lanes, np.int32)
 
 
 @inline

@@ -65,9 +65,13 @@ class Table:
 
     def array(self, numbers: Array | None = None) -> Array:
         """Written out: (parents…, value). With a batch's `numbers`, a last axis of lanes too."""
-        self._check_size(self.parents)
+        return self.over(self.parents, numbers)
+
+    def over(self, parents: Sequence[Variable], numbers: Array | None = None) -> Array:
+        """As `array`, with an axis for each of `parents`, which include all that matter."""
+        self._check_size(parents)
         leaves = self.leaves.value if numbers is None else self.leaves.array(numbers)
-        return np.asarray(leaves[self.tree.dense(self.parents).leaves])
+        return np.asarray(leaves[self.tree.dense(parents).leaves])
 
     def labelled(self) -> xarray.DataArray:
         """Written out with labels, the variable's own axis first. A factor's is NAME_next."""
@@ -118,22 +122,25 @@ class Table:
         circuit = numbers.circuit
         return circuit.lookup(self.leaves.read(numbers), self.tree.walk(circuit, values))
 
-    def column(self, reading: Rows, numbers: Rows) -> Rows:
-        """Each leaf's probability of the lane's reading; 1 where the reading is missing."""
-        seen = numbers.circuit.lookup(self.leaves.read(numbers).transpose(), reading)
-        return (reading < 0.0).choose(1.0, seen)
+    def column(self, reading: Rows, numbers: Rows, ring: Ring = Ring.PLAIN) -> Rows:
+        """Each leaf's probability of the lane's reading, or its log; 1 if the reading is missing."""
+        circuit, rows = numbers.circuit, self.leaves.read(numbers).transpose()
+        if isinstance(rows, Rows):
+            seen = circuit.lookup(
+                circuit.join([np.ones(self.size), rows]).reshape(-1, self.size), reading + 1.0
+            )
+            return seen.log() if ring.on_logs else seen
+        padded = Tensor.of(circuit, np.vstack([np.ones(self.size), rows]), "vl").within(ring)
+        return circuit.lookup(np.asarray(padded.cells), reading + 1.0)
 
-    def likelihoods(self, reading: Rows, numbers: Rows) -> list[Tensor]:
+    def likelihoods(self, reading: Rows, numbers: Rows, ring: Ring = Ring.PLAIN) -> list[Tensor]:
         """Small tables over the parents, whose product is the probability of the reading."""
         circuit = numbers.circuit
-        column = circuit.join([self.column(reading, numbers), 1.0])
+        column = circuit.join([self.column(reading, numbers, ring), float(not ring.on_logs)])
         # Numbers that vary may become as small as they like, so their products are rescaled.
         least = Tensor.of(circuit, self.leaves.value, "lv").shrinkage
         shrinkage = -100.0 if self.leaves.varies else least
-        return [
-            Tensor.of(circuit, column[piece.leaves], piece.names, shrinkage)
-            for piece in self.tree.pieces
-        ]
+        return [Tensor.of(circuit, column[p.leaves], p.names, shrinkage) for p in self.tree.pieces]
 
     def tensor(self, numbers: Rows, own: Dim, piece: Piece | None = None) -> Tensor:
         """The table over what it reads and an axis called `own`; zero outside `piece`."""

@@ -165,6 +165,14 @@ class Tree:
         leaves = fill(self.root, tuple(range(len(taken)))) if self.root >= 0 else ~self.root
         return Piece(tuple(scope), np.broadcast_to(leaves, shape))
 
+    def leaf(self, case: Mapping[str, int]) -> int:
+        """The leaf for each parent's index."""
+        target = self.root
+        while target >= 0:
+            node = self.nodes[target]
+            target = node.targets[case[node.parent.name]]
+        return ~target
+
     def walk(self, circuit: Circuit, values: Mapping[str, Rows]) -> Rows:
         """The leaf for each lane, from each parent's index in that lane."""
         leaves = 1 + max((~t for node in self.nodes for t in node.targets), default=~self.root)

@@ -31,6 +31,13 @@ class Variable:
             label = int(label)
         return self._by_text.get(str(label))
 
+    def ruled_out(self, index: int) -> str:
+        """Why an impossible reading is refused, and the mend."""
+        return (
+            f"the model rules out the reading {self.name} = {self.labels[index]!r}, given what came "
+            "before. Check the reading, or give it some probability in the model."
+        )
+
     def unknown(self, label: object) -> str:
         """Why `label` is refused, and the mend."""
         return f"{label!r} is not a label of {self.name}. {suggest(label, self.labels)}"

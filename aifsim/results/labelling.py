@@ -10,6 +10,7 @@ import xarray
 import aifsim
 from aifsim.compute.replay import Array
 from aifsim.model.dynamic import Model
+from aifsim.model.gaussian import LinearModel
 from aifsim.running.simulation import Gathered, Simulation
 from aifsim.spec.loading import Spec
 
@@ -29,9 +30,9 @@ def _discrete_coords(model: Model, world: Model) -> dict[str, Any]:
     return coords
 
 
-def _counts(model: Model, array: Array) -> Iterator[Series]:
+def learned_counts(model: Model, array: Array) -> Iterator[Series]:
     start = 0
-    for item in model.learned:
+    for item in getattr(model, "learned", ()):
         variables = (*item.table.parents, item.table.variable)
         dims = [f"{variable.name}_value" for variable in variables]
         if item.kind == "transition":
@@ -43,7 +44,7 @@ def _counts(model: Model, array: Array) -> Iterator[Series]:
 def _discrete_series(model: Model, world: Model, group: str, array: Array) -> Iterator[Series]:
     indices = {"states": world.factors, "observations": model.modalities, "actions": model.controls}
     if group == "counts":
-        yield from _counts(model, array)
+        yield from learned_counts(model, array)
     elif group in indices:
         yield from ((v.name, (), rows) for v, rows in zip(indices[group], array, strict=True))
     else:
@@ -51,7 +52,39 @@ def _discrete_series(model: Model, world: Model, group: str, array: Array) -> It
             yield variable.name, (f"{variable.name}_value",), array[model.spans[variable.name]]
 
 
-LAYOUTS: dict[str, Any] = {"dynamic": (_discrete_coords, _discrete_series)}
+def _gaussian_coords(model: LinearModel, world: LinearModel) -> dict[str, Any]:
+    axes = {"state": model.states, "control": model.controls, "reading": model.readings}
+    coords = {f"{name}_value": labels for name, labels in axes.items()}
+    return coords | {"state_other": model.states, "control_other": model.controls}
+
+
+_GAUSSIAN = {
+    "states": ("states/state", "state_value"),
+    "observations": ("observations/reading", "reading_value"),
+    "actions": ("actions/control", "control_value"),
+    "beliefs/mean": ("beliefs/mean", "state_value"),
+    "beliefs/cov": ("beliefs/cov", "state_value", "state_other"),
+    "decisions/mean": ("decisions/mean", "control_value"),
+    "decisions/cov": ("decisions/cov", "control_value", "control_other"),
+    "decisions/gain": ("decisions/gain", "control_value", "state_value"),
+}
+
+
+def _gaussian_series(
+    model: LinearModel, world: LinearModel, key: str, array: Array
+) -> Iterator[Series]:
+    (path, *dims), labels = _GAUSSIAN[key], _gaussian_coords(model, world)
+    yield (
+        path.split("/")[1],
+        tuple(dims),
+        array.reshape(*(len(labels[d]) for d in dims), *array.shape[1:]),
+    )
+
+
+LAYOUTS: dict[str, Any] = {
+    "dynamic": (_discrete_coords, _discrete_series),
+    "gaussian": (_gaussian_coords, _gaussian_series),
+}
 
 
 def _series(simulation: Simulation, key: str, array: Array) -> Iterator[Series]:
@@ -65,10 +98,12 @@ def _series(simulation: Simulation, key: str, array: Array) -> Iterator[Series]:
         several = group in axes or len(array) > 1
         yield (key, (axes.get(group, f"{group}_row"),), array) if several else (key, (), array[0])
     else:
+        own = key.removeprefix("reference/")
+        folder = key.removesuffix(own) + own.split("/")[0]
         for name, dims, cells in LAYOUTS[scenario.model.kind][1](
-            scenario.model, scenario.world, group, array
+            scenario.model, scenario.world, own, array
         ):
-            yield f"{key}/{name}", dims, cells
+            yield f"{folder}/{name}", dims, cells
 
 
 def scenario_groups(
@@ -88,7 +123,7 @@ def scenario_groups(
             )
             groups.setdefault(group, {})[name] = variable
     for counts in gathered.summaries.values():
-        learned = _counts(scenario.model, counts)
+        learned = learned_counts(scenario.model, counts)
         groups["learned"] = {
             name: (("run", *dims), np.moveaxis(c, -1, 0)) for name, dims, c in learned
         }
@@ -98,7 +133,7 @@ def scenario_groups(
     if gathered.histories:
         coords["tick"] = np.arange(gathered.ticks)
     datasets = {path: xarray.Dataset(variables) for path, variables in groups.items() if path}
-    return {"": xarray.Dataset(groups[""], coords, _description(simulation)), **datasets}
+    return {"": xarray.Dataset(groups[""], coords, description(simulation)), **datasets}
 
 
 def labelled_tick(
@@ -117,7 +152,7 @@ def labelled_tick(
     }
 
 
-def _description(simulation: Simulation) -> dict[str, Any]:
+def description(simulation: Simulation) -> dict[str, Any]:
     scenario = simulation.scenario
     facts: dict[str, Any] = {"kind": scenario.model.kind, "seed": str(scenario.settings.seed)}
     facts |= {"ticks": scenario.settings.ticks, "trials": scenario.settings.trials}

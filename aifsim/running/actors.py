@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from aifsim.compute.replay import Array, Stopwatch
-from aifsim.errors import DataError, LimitError
+from aifsim.errors import DataError, ImpossibleError, LimitError
 from aifsim.interfaces import Batch, Inference, Planner
 from aifsim.running.timeline import Timeline
 from aifsim.spec.scenario import Role, Scenario
@@ -18,14 +18,26 @@ if TYPE_CHECKING:
     import xarray
 
 
+class ImpossibleReadingError(ImpossibleError):
+    """Keeps its parts, so that a caller with recorded data can name the row instead."""
+
+    def __init__(self, source: str, run: int, tick: int, cause: str) -> None:
+        super().__init__(source, run, tick, cause)
+        self.source, self.run, self.tick, self.cause = source, run, tick, cause
+
+    def __str__(self) -> str:
+        return f"{self.source}: at tick {self.tick} of run {self.run}, {self.cause}"
+
+
 class Actor(abc.ABC):
     """The agent or the reference of a scenario."""
 
-    def __init__(self, scenario: Scenario, role: Role, plans: bool = True) -> None:
+    def __init__(self, scenario: Scenario, role: Role, only_filters: bool = False) -> None:
+        self.only_filters = only_filters
         self.scenario, self.role, self.model = scenario, role, scenario.model
         for self.chosen in role.inference:
             try:
-                self._build(plans and bool(self.model.controls))
+                self._build(not only_filters and bool(self.model.controls))
                 break
             except LimitError:
                 if self.chosen is role.inference[-1]:

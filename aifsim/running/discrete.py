@@ -9,9 +9,8 @@ import numpy as np
 from aifsim.compute.circuit import Circuit
 from aifsim.compute.program import Program
 from aifsim.compute.replay import Array, assign, halt_if
-from aifsim.errors import ImpossibleError
 from aifsim.model.dynamic import Model
-from aifsim.running.actors import Actor, Mind
+from aifsim.running.actors import Actor, ImpossibleReadingError, Mind
 from aifsim.running.learning import Learner
 from aifsim.running.timeline import Timeline
 
@@ -51,7 +50,9 @@ class DiscreteActor(Actor):
     def _build(self, plans: bool) -> None:
         super()._build(plans)
         self.choose = _compile_choice(self.model, self.role.choice) if plans else None
-        self.learner = Learner(self.model, self.inference) if self.model.learned else None
+        novelty = self.planner is not None and self.planner.reads_novelty
+        learns = self.model.learned and not self.only_filters
+        self.learner = Learner(self.model, self.inference, novelty) if learns else None
 
     @property
     def recorded_rows(self) -> int:
@@ -104,14 +105,9 @@ class DiscreteMind(Mind):
             seen[index] = readings[index, lane]
             if np.any(self.actor.inference.update(prior, seen, applied, numbers).impossible):
                 break
-        modality = model.modalities[index]
-        raise ImpossibleReadingError(
-            self.actor.scenario.entry.source,
-            int(batch.runs[lane]),
-            int(batch.tick[0, 0]),
-            f"the model rules out the reading {modality.name} = {modality.labels[seen[index, 0]]!r}, "
-            "given what came before. Check the reading, or give it some probability in the model.",
-        )
+        cause = model.modalities[index].ruled_out(seen[index, 0])
+        run, tick = int(batch.runs[lane]), int(batch.tick[0, 0])
+        raise ImpossibleReadingError(self.actor.scenario.entry.source, run, tick, cause)
 
     def decide(self) -> Array:
         actor, batch = self.actor, self.batch
@@ -151,14 +147,3 @@ class DiscreteMind(Mind):
     def summary(self) -> dict[str, Array]:
         learner = self.actor.learner
         return {"learned": self._learned[: learner.count_rows]} if learner else {}
-
-
-class ImpossibleReadingError(ImpossibleError):
-    """Keeps its parts, so that a caller with recorded data can name the row instead."""
-
-    def __init__(self, source: str, run: int, tick: int, cause: str) -> None:
-        super().__init__(source, run, tick, cause)
-        self.source, self.run, self.tick, self.cause = source, run, tick, cause
-
-    def __str__(self) -> str:
-        return f"{self.source}: at tick {self.tick} of run {self.run}, {self.cause}"

@@ -34,8 +34,8 @@ class Learner:
     first value given the present values of the factor's cluster.
     """
 
-    def __init__(self, model: Model, inference: Inference) -> None:
-        self._model, self._inference = model, inference
+    def __init__(self, model: Model, inference: Inference, novelty: bool) -> None:
+        self._model, self._inference, self._novelty = model, inference, novelty
         self.count_rows = sum(item.counts.value.size for item in model.learned)
         self._origins = {
             item: (item.table.variable.size, *self._sizes(inference.cluster(item.table.name)))
@@ -122,7 +122,7 @@ class Learner:
             total = cells.sum()
             mean = cells / total[:, None]
             ids[item.table.leaves.span] = mean.ids.ravel()
-            if item.kind in ("likelihood", "transition"):
+            if self._novelty and item.kind in ("likelihood", "transition"):
                 novelty = circuit.dot(mean, _digamma_gap(cells)) - _digamma_gap(total)
                 ids[item.novelty.span] = novelty.ids
         return Rows(circuit, ids), circuit.join([*counts.values(), *origins.values()])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import concurrent.futures
-import os
 import threading
 from collections.abc import Callable, Collection, Mapping
 
@@ -11,24 +10,21 @@ import attrs
 import numpy as np
 
 from aifsim import limits
-from aifsim.compute.replay import Array
+from aifsim.compute.replay import Array, cores
 from aifsim.errors import DataError, LimitError, memory
 from aifsim.interfaces import Environment, Metric, Plugin
 from aifsim.kernels import codes
 from aifsim.running.actors import Actor
 from aifsim.running.discrete import DiscreteActor
+from aifsim.running.gaussian import GaussianActor
 from aifsim.running.trace import Trace
 from aifsim.scheduler import Scheduler
 from aifsim.spec.scenario import Scenario
 
-ACTORS: dict[str, type[Actor]] = {"dynamic": DiscreteActor}
+ACTORS: dict[str, type[Actor]] = {"dynamic": DiscreteActor, "gaussian": GaussianActor}
 _BATCH_BYTES = 96 * 2**20
 _REPLAYED_LANES = 128  # more would push a tick's arrays out of the cache
 _STEPPED_LANES = 8192  # Python's cost for a tick is shared by these
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def build_actor(scenario: Scenario, role: str = "agent") -> Actor:

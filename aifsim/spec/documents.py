@@ -1,6 +1,7 @@
 """Model files as documents: the nested tables that TOML parses to."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -107,7 +108,7 @@ def plain(value: Any, source: str, folder: Path | None = None, keys: tuple[Any, 
         if {*map(type, value)} <= {float, int}:
             return list(value)
         return [plain(item, source, folder, (*keys, k)) for k, item in enumerate(value)]
-    if isinstance(value, str) and folder:
+    if isinstance(value, str) and folder and not isinstance(value, Text):
         text = Text(value)
         text.folder = folder
         return text
@@ -126,11 +127,14 @@ def settled(value: Any) -> Any:
     if isinstance(value, list):
         return [settled(item) for item in value]
     if isinstance(value, Text):
-        return str(value.folder / value if value.is_path else value)
+        return str(value.path if value.is_path else value)
     return value
 
 
 def to_toml(document: Document) -> str:
     import tomli_w
 
-    return tomli_w.dumps(settled(document))
+    # tomli-w gives each item of a list its own line, which makes a table of numbers unreadable.
+    rows = re.compile(r"\[\n((?: +(?:[-+.\w]+|\"[^\n]*\"),\n)++) *\]")
+    text = tomli_w.dumps(settled(document))
+    return rows.sub(lambda row: f"[{' '.join(map(str.strip, row[1].split(chr(10))))[:-2]}]", text)

@@ -22,6 +22,11 @@ class Text(str):
 
     folder: Path
     is_path = False
+    copy: Path | None = None  # where the file is on a machine that it has travelled to
+
+    @property
+    def path(self) -> Path:
+        return self.copy or self.folder / self
 
 
 def key_path(keys: Sequence[str | int]) -> str:
@@ -112,7 +117,7 @@ class Entry:
         if not isinstance(self.value, Text):
             return Path(self.text())
         self.value.is_path = True
-        return self.value.folder / self.value
+        return self.value.path
 
     def expression(self) -> Expression:
         return Expression(self.text(), self.scope, self.error)

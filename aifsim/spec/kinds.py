@@ -7,7 +7,7 @@ import attrs
 
 from aifsim.model.dynamic import Timing
 from aifsim.model.numbers import Numbers
-from aifsim.spec import dynamic
+from aifsim.spec import dynamic, gaussian, network
 from aifsim.spec.entries import Entry
 from aifsim.spec.expressions import Scope
 
@@ -34,6 +34,13 @@ KINDS = {
             "environment": ("model",),
         },
     ),
+    "gaussian": Kind(
+        ("parameters", "system", "cost"),
+        _RUNNING,
+        gaussian.read_model,
+        {"inference": ("kalman",), "planner": ("free-energy",), "environment": ("linear",)},
+    ),
+    "network": Kind(("parameters", *network.SECTIONS, "rewards"), (), network.read_model, {}),
 }
 DEFAULT_PLUGINS = {
     name for kind in KINDS.values() for names in kind.defaults.values() for name in names

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from aifsim.errors import Notice, SpecError, suggest
-from aifsim.registry import PluginFile, Registry, registry
+from aifsim.registry import Registry, registry
 from aifsim.spec.documents import extended, plain, read_document, to_toml
 from aifsim.spec.entries import Entry, key_path
 from aifsim.spec.options import option_fields
@@ -168,15 +168,6 @@ class Spec:
 
     def __repr__(self) -> str:
         return f"<Spec {self.source}: {self.kind}, scenarios {', '.join(self.scenarios)}>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _revive, (self.original, self.source, self.registry.files, self.overrides)
-
-
-def _revive(
-    document: Document, source: str, files: Sequence[PluginFile], overrides: Sequence[Override]
-) -> Spec:
-    return Spec(document, source, registry(files), overrides)
 
 
 def _apply(document: Document, overrides: Iterable[Override]) -> Document:

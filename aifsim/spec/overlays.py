@@ -8,14 +8,13 @@ import tomli
 from aifsim.errors import SpecError
 from aifsim.spec.entries import Entry
 from aifsim.spec.kinds import DEFAULT_PLUGINS
-from aifsim.spec.variables import members, read_parameters
+from aifsim.spec.variables import RIVALS, members, read_parameters
 
 Document: TypeAlias = dict[str, Any]
 Keys: TypeAlias = tuple[str, ...]
 
 _TABLED = ("controls", "factors", "modalities", "rewards", "variables")
 _WHOLE = ("initial", "preference", "utility", "habit")
-_RIVALS = {"table": "rules", "rules": "table", "preference": "utility", "utility": "preference"}
 
 
 def overlay(base: Document, changes: Document) -> Document:
@@ -36,7 +35,7 @@ def as_table(plugin: Any) -> Any:
 
 
 def _merge(old: Any, new: Any, keys: Keys, roots: Sequence[Document]) -> Any:
-    if keys[:1] == ("scenarios",) and len(keys) == 2 or keys == ("environment", "model"):
+    if (keys[:1] == ("scenarios",) and len(keys) == 2) or keys == ("environment", "model"):
         keys = ()  # an overlay of an overlay
         roots = [root for root in (new, old) if isinstance(root, dict)] + list(roots)
     if is_plugin(keys):
@@ -46,9 +45,13 @@ def _merge(old: Any, new: Any, keys: Keys, roots: Sequence[Document]) -> Any:
     merged = dict(old)
     if is_plugin(keys) and "use" in new and not _is_same_plugin(old, new["use"]):
         merged = {key: old[key] for key in ("model", "for_each") if key in old}
-    if len(keys) == 2 and keys[0] in _TABLED:
-        for key in new.keys() & _RIVALS.keys():
-            merged.pop(_RIVALS[key], None)
+    if (
+        keys
+        and keys[0] in _TABLED
+        and (len(keys) == 2 or (len(keys) == 4 and keys[2] == "members"))
+    ):
+        for key in new.keys() & RIVALS.keys():
+            merged.pop(RIVALS[key], None)
         if "table" in new and any(
             new.get(k, old.get(k)) != old.get(k) for k in ("depends_on", "values")
         ):
@@ -70,7 +73,7 @@ def _is_distribution(keys: Keys, roots: Sequence[Document]) -> bool:
             and keys[2] not in ("mean", "cov")
         )
     if keys[2] != "table":
-        return keys[2] in _WHOLE
+        return keys[2] in _WHOLE or (keys[2] == "members" and len(keys) == 5)
     listed = next(
         (p for root in roots if (p := lookup(root, (*keys[:2], "depends_on"))) is not None), []
     )

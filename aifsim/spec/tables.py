@@ -144,7 +144,7 @@ def _plain_probabilities(value: Any, size: int) -> Array | None:
     """A valid list of numbers as a row. Large tables are mostly these."""
     if type(value) is list and len(value) == size and {*map(type, value)} <= {float, int}:
         if (
-            0 <= min(value)
+            min(value) >= 0
             and max(value) <= 2
             and abs((total := math.fsum(value)) - 1) <= TOLERANCE
         ):

@@ -15,6 +15,8 @@ from aifsim.spec.expressions import Scope
 
 # `rest` is part of a distribution; the others name axes and columns of results.
 RESERVED = ("rest", "run", "tick", "trial", "scenario")
+# Setting one of these drops the other.
+RIVALS = {"table": "rules", "rules": "table", "preference": "utility", "utility": "preference"}
 
 
 @attrs.frozen
@@ -108,9 +110,17 @@ def declare(
 
     for section, (role, keys) in sections.items():
         for name, entry in spec.within(scope)[section].table().items():
-            entry.table(("values", "for_each", *keys))
+            entry.table(("values", "for_each", *keys, *["members"] * bool(entry["for_each"])))
             claim(name, entry, role)
-            for key, member in members(entry).items():
+            family = members(entry)
+            exceptions = entry["members"].table(["_".join(key) for key in family])
+            for key, member in family.items():
+                if exception := exceptions.get("_".join(key)):
+                    dropped = [
+                        RIVALS.get(changed) for changed in exception.table(("values", *keys))
+                    ]
+                    said = {k: v for k, v in member.value.items() if k not in dropped}
+                    member = attrs.evolve(member, value=said | exception.value)
                 variable = Variable("_".join((name, *key)), read_labels(member["values"]), role)
                 if key:
                     claim(variable.name, entry, role)

@@ -1,17 +1,29 @@
 """Every built-in algorithm. They register as any other plugin does, on aifsim's public names."""
 
 import aifsim
+from aifsim_plugins.environments.gymnasium import GymnasiumWorld
+from aifsim_plugins.environments.linear import LinearWorld
 from aifsim_plugins.environments.model import SampledModel
+from aifsim_plugins.formats.bif import Bif
+from aifsim_plugins.formats.pomdp import Pomdp
+from aifsim_plugins.formats.xmlbif import XmlBif
 from aifsim_plugins.inference.clustered import Clustered
 from aifsim_plugins.inference.exact import Exact
+from aifsim_plugins.inference.kalman import Kalman
 from aifsim_plugins.inference.mean_field import MeanField, ParallelMeanField
-from aifsim_plugins.metrics import beliefs, convergence, decisions, expressions, runtime
+from aifsim_plugins.metrics import beliefs, control, convergence, decisions, expressions, runtime
 from aifsim_plugins.planners.beam import Beam
 from aifsim_plugins.planners.exhaustive import Exhaustive
 from aifsim_plugins.planners.mcts import TreeSearch
 from aifsim_plugins.planners.random import Random
+from aifsim_plugins.planners.regulators import FreeEnergy, Lqr
 from aifsim_plugins.planners.scripted import Scripted
 from aifsim_plugins.planners.sophisticated import Sophisticated
+from aifsim_plugins.queries.elimination import VariableElimination
+from aifsim_plugins.queries.enumeration import Enumeration
+from aifsim_plugins.queries.gibbs import Gibbs
+from aifsim_plugins.queries.junction_tree import JunctionTree
+from aifsim_plugins.queries.weighting import LikelihoodWeighting
 
 
 @aifsim.hookimpl
@@ -21,6 +33,7 @@ def aifsim_inference() -> dict[str, type]:
         "clustered": Clustered,
         "mean-field": MeanField,
         "mean-field-parallel": ParallelMeanField,
+        "kalman": Kalman,
     }
 
 
@@ -33,6 +46,8 @@ def aifsim_planners() -> dict[str, type]:
         "mcts": TreeSearch,
         "random": Random,
         "scripted": Scripted,
+        "free-energy": FreeEnergy,
+        "lqr": Lqr,
     }
 
 
@@ -51,6 +66,9 @@ def aifsim_metrics() -> dict[str, type]:
         "iterations": convergence.Iterations,
         "unconverged": convergence.Unconverged,
         "free_energy_rises": convergence.FreeEnergyRises,
+        "cost": control.Cost,
+        "estimation_error": control.EstimationError,
+        "control_gap": control.ControlGap,
         "runtime": runtime.Runtime,
         "reference_runtime": runtime.ReferenceRuntime,
     }
@@ -58,4 +76,20 @@ def aifsim_metrics() -> dict[str, type]:
 
 @aifsim.hookimpl
 def aifsim_environments() -> dict[str, type]:
-    return {"model": SampledModel}
+    return {"model": SampledModel, "linear": LinearWorld, "gymnasium": GymnasiumWorld}
+
+
+@aifsim.hookimpl
+def aifsim_queries() -> dict[str, type]:
+    return {
+        "enumeration": Enumeration,
+        "elimination": VariableElimination,
+        "junction-tree": JunctionTree,
+        "likelihood-weighting": LikelihoodWeighting,
+        "gibbs": Gibbs,
+    }
+
+
+@aifsim.hookimpl
+def aifsim_formats() -> dict[str, type]:
+    return {"bif": Bif, "xmlbif": XmlBif, "pomdp": Pomdp}

@@ -43,13 +43,24 @@ class DiscountedReturn(aifsim.Metric):
 
     def measure(self, trace: Trace) -> Array | dict[str, Array]:
         world = trace.world
+        rewards = (
+            trace["diagnostics/reward"][0] if "diagnostics/reward" in trace else self._earned(trace)
+        )
+        if rewards is None:
+            return {}
+        discounts = (world.timing.discount ** np.arange(trace.ticks))[trace.labels("tick")]
+        return np.asarray(trace.total(rewards * discounts) / world.timing.trials)
+
+    def _earned(self, trace: Trace) -> Array | None:
+        """(tick, run), from the spec's [rewards]."""
+        world = trace.world
         names = list(
             dict.fromkeys(["tick", *(p.name for t in world.rewards.values() for p in t.parents)])
         )
         if not world.rewards or (
             "states" not in trace and any(t.reads("factor") for t in world.rewards.values())
         ):
-            return {}
+            return None
         circuit = Circuit()
         numbers = circuit.input(len(trace.numbers))
         values = {name: circuit.input(1)[0] for name in names}
@@ -59,7 +70,4 @@ class DiscountedReturn(aifsim.Metric):
             earned.append(table.at(values, numbers) * acted)
         program = circuit.compile(circuit.join(earned).sum())
         (rewards,) = program(trace.numbers, *(trace.labels(name).reshape(1, -1) for name in names))
-        discounts = (world.timing.discount ** np.arange(trace.ticks))[trace.labels("tick")]
-        return np.asarray(
-            trace.total(rewards.reshape(discounts.shape) * discounts) / world.timing.trials
-        )
+        return rewards.reshape(trace.ticks, trace.lanes)

@@ -11,6 +11,7 @@ class Runtime(aifsim.Metric):
 
     kinds = ("dynamic", "gaussian")
     automatic = True
+    repeatable = False
     role = "agent"
 
     def measure(self, trace: Trace) -> Array | dict[str, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 
 import aifsim
 from aifsim import Array, Batch, Circuit, Model
-from aifsim_plugins.planners.scoring import TERMS, Scorer
+from aifsim_plugins.planners.scoring import TERMS, Scorer, at_random
 
 if TYPE_CHECKING:
     import xarray
@@ -33,6 +33,7 @@ class Lookahead(aifsim.Planner):
     def __init__(self, model: Model, options: Any, inference: aifsim.Inference) -> None:
         super().__init__(model, options, inference)
         self.scorer = Scorer(model, options)
+        self.reads_novelty = not options.novelty.is_zero
         self.width = len(self.scorer.allowed)
         timing = model.timing
         self.horizon: int = (
@@ -53,7 +54,11 @@ class Lookahead(aifsim.Planner):
         logits = circuit.input(self.width) + circuit.input(self.width) + log_habit
         positions = np.full(model.actions.shape[1], self.width)
         positions[self.scorer.allowed] = np.arange(self.width)
-        self._decide = circuit.compile(circuit.join([logits.softmax()[0], 0.0])[positions])
+        decision, clock = circuit.join([logits.softmax()[0], 0.0])[positions], circuit.input(1)
+        if options.wander:
+            aimless = at_random(model, options.wander_allowed or options.allowed)
+            decision = (clock < float(options.wander)).choose(aimless, decision)
+        self._decide = circuit.compile(decision)
         self.nothing = np.zeros((self.width, 1))
 
     def _check_habits(self) -> None:
@@ -69,7 +74,9 @@ class Lookahead(aifsim.Planner):
 
     def decide(self, logits: Array, batch: Batch, later: Array | None = None) -> Array:
         """(joint action, lane) probabilities, from each allowed action's logit in two parts."""
-        return self._decide(batch.numbers, logits, self.nothing if later is None else later)[0]
+        return self._decide(
+            batch.numbers, logits, self.nothing if later is None else later, batch.clock
+        )[0]
 
     def forecaster(self, question: aifsim.Question) -> aifsim.Forecaster:
         try:

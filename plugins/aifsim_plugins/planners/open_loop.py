@@ -41,7 +41,8 @@ class OpenLoop(Lookahead):
         if interval == 1:
             return self.weigh(belief, batch)
         # Between plans it follows the best policy that begins with the action that was taken.
-        phase, lanes, memory = batch.clock[0] % interval, np.arange(batch.lanes), batch.memory
+        phase = np.maximum(batch.clock[0] - self.options.wander, 0) % interval
+        lanes, memory = np.arange(batch.lanes), batch.memory
         decision = np.zeros((self.model.actions.shape[1], batch.lanes))
         if "sequels" not in memory:
             memory["sequels"] = np.zeros((self.horizon, self.width, batch.lanes), np.int64)

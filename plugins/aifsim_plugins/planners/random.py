@@ -1,11 +1,10 @@
 """The baseline that does not plan."""
 
 import attrs
-import numpy as np
 
 import aifsim
 from aifsim import Array, Batch, Model
-from aifsim_plugins.planners.scoring import allowed_actions
+from aifsim_plugins.planners.scoring import at_random
 
 
 class Random(aifsim.Planner):
@@ -19,9 +18,7 @@ class Random(aifsim.Planner):
 
     def __init__(self, model: Model, options: Options, inference: aifsim.Inference) -> None:
         super().__init__(model, options, inference)
-        self._decision = np.zeros((model.actions.shape[1], 1))
-        allowed = allowed_actions(model, options.allowed)
-        self._decision[allowed] = 1 / len(allowed)
+        self._decision = at_random(model, options.allowed)[:, None]
 
     def plan(self, belief: Array, batch: Batch) -> Array:
         return self._decision.repeat(batch.lanes, axis=1)

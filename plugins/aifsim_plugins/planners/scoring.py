@@ -31,6 +31,8 @@ class ScoreOptions:
     novelty: Quantity = attrs.field(default=_ONE, validator=_SANE)
     sensors: Literal["separate", "joint"] = "separate"
     allowed: aifsim.Entry | None = None
+    wander: int = attrs.field(default=0, validator=ge(0))  # a trial's first ticks, acting at random
+    wander_allowed: aifsim.Entry | None = None
 
 
 def allowed_actions(model: Model, allowed: aifsim.Entry | None) -> Array:
@@ -41,6 +43,13 @@ def allowed_actions(model: Model, allowed: aifsim.Entry | None) -> Array:
     if not len(indices):
         raise allowed.error("this allows no action. Loosen it.")
     return indices
+
+
+def at_random(model: Model, allowed: aifsim.Entry | None) -> Array:
+    """Equal probabilities for the allowed joint actions."""
+    decision, indices = np.zeros(model.actions.shape[1]), allowed_actions(model, allowed)
+    decision[indices] = 1 / len(indices)
+    return decision
 
 
 class Scorer:

@@ -1,0 +1,3 @@
+from aifsim.cli import main
+
+main()

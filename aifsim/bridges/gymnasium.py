@@ -1,0 +1,187 @@
+"""A spec's world as a Gymnasium environment."""
+
+import copy
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from aifsim.compute.replay import Array
+from aifsim.errors import DataError, needs_extra
+from aifsim.interfaces import Outcome
+from aifsim.running.timeline import Timeline
+from aifsim.spec.loading import SpecLike, load
+from aifsim.spec.scenario import Scenario
+
+try:
+    import gymnasium
+    from gymnasium import spaces
+except ImportError as error:
+    raise needs_extra("gymnasium", "to_gymnasium", error) from None
+
+
+class _Discrete:
+    """One variable is a Discrete space, and several are a Dict. -1 is a missing reading."""
+
+    def __init__(self, world: Any) -> None:
+        self.world = world
+        readings = {
+            m.name: spaces.Discrete(m.size + gap, start=-gap)
+            for m, gap in zip(world.modalities, map(int, world.needs_action), strict=True)
+        }
+        self.observation_space = self._space(readings)
+        self.action_space = self._space(
+            {control.name: spaces.Discrete(control.size) for control in world.controls}
+        )
+
+    @staticmethod
+    def _space(parts: dict[str, Any]) -> Any:
+        return (
+            spaces.Dict(list(parts.items()))
+            if len(parts) > 1
+            else next(iter(parts.values()), spaces.Discrete(1))
+        )
+
+    def observation(self, readings: Array) -> Any:
+        values = dict(
+            zip(
+                (m.name for m in self.world.modalities),
+                readings[:, 0].astype(np.int64),
+                strict=True,
+            )
+        )
+        return values if len(values) > 1 else next(iter(values.values()), np.int64(0))
+
+    def actions(self, action: Any) -> Array:
+        if not self.action_space.contains(action):
+            raise DataError(f"{action!r} is not in the action space {self.action_space}.")
+        controls = self.world.controls
+        return np.array(
+            [action[c.name] if len(controls) > 1 else action for c in controls], np.int32
+        ).reshape(-1, 1)
+
+    def reward(
+        self, before: Outcome, actions: Array, after: Outcome, tick: int, trial: int
+    ) -> float:
+        """The spec's rewards; with none, the log preference of the readings."""
+        world, total = self.world, 0.0
+        if not world.rewards:
+            for logs, index in zip(
+                world.log_preferences.values(), after.readings[:, 0], strict=True
+            ):
+                total += logs.value[min(tick + 1, len(logs.value) - 1), index] * (index >= 0)
+        for table in world.rewards.values():
+            arriving = all(parent.role != "control" for parent in table.parents)
+            states = (after if arriving else before).states
+            indices = np.concatenate([actions, *([] if states is None else [states])])[:, 0]
+            case = dict(
+                zip((v.name for v in world.controls + world.factors), indices, strict=False)
+            )
+            total += table.leaves.value[
+                table.tree.leaf(case | {"tick": tick + arriving, "trial": trial}), 0
+            ]
+        return float(total)
+
+
+class _Continuous:
+    def __init__(self, world: Any) -> None:
+        self.world = world
+        self.observation_space, self.action_space = (
+            spaces.Box(-np.inf, np.inf, (len(names),), np.float64)
+            for names in (world.readings, world.controls)
+        )
+
+    def observation(self, readings: Array) -> Any:
+        return readings[:, 0].copy()
+
+    def actions(self, action: Any) -> Array:
+        column = np.array(action, np.float64).reshape(-1, 1)
+        if len(column) != len(self.world.controls) or not np.isfinite(column).all():
+            raise DataError(
+                f"an action is {len(self.world.controls)} finite numbers, not {action!r}."
+            )
+        return column
+
+    def reward(
+        self, before: Outcome, actions: Array, after: Outcome, tick: int, trial: int
+    ) -> float:
+        """Minus the tick's cost."""
+        offset, control = np.ravel(before.states) - self.world.target, actions[:, 0]  # type: ignore[arg-type]
+        return float(-(offset @ self.world.Q @ offset + control @ self.world.R @ control) / 2)
+
+
+class SpecEnvironment(gymnasium.Env[Any, Any]):
+    """An episode is a trial: `until` terminates it, and `ticks` truncates it."""
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": []}  # type: ignore[misc]
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario, self._world = scenario, scenario.environment.build(scenario.world)
+        self._codec = (_Discrete if scenario.model.kind == "dynamic" else _Continuous)(
+            scenario.world
+        )
+        self.observation_space, self.action_space = (
+            self._codec.observation_space,
+            self._codec.action_space,
+        )
+        self._episode: tuple[Timeline, Any, Outcome] | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """`options={"trial": k}` picks the trial, for a world that changes with it."""
+        super().reset(seed=seed)
+        scenario = copy.copy(self._scenario)
+        # The tick limit is applied here, so that the timeline reports only true endings.
+        scenario.settings = attrs.evolve(
+            scenario.settings, seed=int(self.np_random.integers(2**62)), ticks=2**30
+        )
+        scenario.built = self._scenario.built.setdefault("gymnasium", {})
+        timeline = Timeline(scenario, np.zeros(1, np.int64), self._world.can_end)
+        timeline.trial[...] = min((options or {}).get("trial", 0), scenario.settings.trials - 1)
+        self._world.start(batch := timeline.batch("environment"))
+        outcome = self._observe(timeline, batch)
+        return self._codec.observation(outcome.readings), {}
+
+    def _observe(self, timeline: Timeline, batch: Any) -> Outcome:
+        outcome = Outcome(
+            *(None if part is None else part.copy() for part in self._world.observe(batch))
+        )  # type: ignore[arg-type]
+        self._episode = timeline, batch, outcome
+        return outcome
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if self._episode is None:
+            raise DataError("call `reset` before `step`.")
+        (timeline, batch, before), actions = self._episode, self._codec.actions(action)
+        tick, ticks = int(timeline.clock[0, 0]), self._scenario.settings.ticks
+        # Past the limit the clock stands still, since the world's tables may end there.
+        timeline.last[...] = 0
+        self._world.step(actions, batch)
+        if tick + 1 < ticks:
+            timeline.advance()
+        after = self._observe(timeline, batch)
+        timeline.mark_endings(after)
+        earned = batch.notes.get("reward")
+        reward = (
+            self._codec.reward(
+                before, actions, after, min(tick, ticks - 2), int(timeline.trial[0, 0])
+            )
+            if earned is None
+            else float(earned[0, 0])
+        )
+        return (
+            self._codec.observation(after.readings),
+            reward,
+            bool(timeline.last[0, 0]),
+            tick + 2 >= ticks,
+            {},
+        )
+
+
+def to_gymnasium(spec: SpecLike, scenario: str | None = None) -> SpecEnvironment:
+    """The world of a dynamic or Gaussian spec, for agents from other libraries."""
+    chosen = load(spec).scenario(scenario)
+    if chosen.model.kind == "network":
+        raise chosen.entry.error("a network has no time, so it is no environment.")
+    return SpecEnvironment(chosen)

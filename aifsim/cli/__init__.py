@@ -1,0 +1,90 @@
+"""The command line: a thin layer over the Python calls. Nothing heavy is imported until needed."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import warnings
+from typing import Any
+
+import typer
+
+import aifsim
+from aifsim import files
+from aifsim.cli import models, questions, studies
+from aifsim.errors import Error, Notice
+
+_GRACE_SECONDS = 0.4
+
+app = typer.Typer(
+    help="Active inference, Bayes nets and linear-Gaussian control from short TOML specs.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    *(studies.run, models.check, models.show, models.init, studies.explain),
+    *(questions.query, questions.infer, studies.fit, studies.sweep, studies.report),
+    *(models.convert, models.plugins),
+):
+    app.command()(command)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"aifsim {aifsim.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_version, help="Print the version."),
+) -> None:
+    pass
+
+
+def _leave_soon_after_interrupt() -> None:
+    """Python sees Ctrl-C only between its own steps, and a compiler or a kernel may take long."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())
+
+    def watch() -> None:
+        while reader.recv(1) != bytes([signal.SIGINT]):
+            pass
+        time.sleep(_GRACE_SECONDS)
+        for path in list(files.unfinished):
+            with contextlib.suppress(OSError):
+                path.unlink()
+        os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # shows the cursor again
+        os._exit(130)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _warn(message: Any, category: type[Warning], *details: Any) -> None:
+    print(
+        f"warning: {message}" if category is Notice else f"{category.__name__}: {message}",
+        file=sys.stderr,
+    )
+
+
+def main() -> None:
+    _leave_soon_after_interrupt()
+    warnings.showwarning = _warn  # type: ignore[assignment]
+    try:
+        app(prog_name="aifsim")
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print(
+            "error: this machine ran out of memory. `aifsim check` estimates what a run needs.",
+            file=sys.stderr,
+        )
+        sys.exit(2)

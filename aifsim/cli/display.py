@@ -1,0 +1,131 @@
+"""Tables, JSON and progress on the terminal. Users' text is never read as markup."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas
+
+WIDTH = 100
+_FRAME_ROWS = 40
+
+
+def _text(value: object) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
+
+
+def say(text: str = "") -> None:
+    import textwrap
+
+    print("\n".join(textwrap.wrap(_text(text), WIDTH, subsequent_indent="  ")))
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False, default=lambda item: item.tolist()))
+
+
+def print_table(
+    header: Sequence[object], rows: Iterable[Sequence[object]], left: int = 1, wrap: bool = False
+) -> None:
+    """The first `left` columns name a row. Columns that do not fit go into further tables."""
+    from rich import box
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[_text(cell) for cell in row] for row in (header, *rows)]
+    widths = [min(max(map(cell_len, column)), 40) + 2 for column in zip(*cells, strict=True)]
+    pages: list[list[int]] = [[]]
+    for column in range(left, len(header)):
+        if (
+            not wrap
+            and pages[-1]
+            and sum(widths[:left]) + sum(widths[k] for k in (*pages[-1], column)) > WIDTH + 2
+        ):
+            pages.append([])
+        pages[-1].append(column)
+    console = Console(width=WIDTH, highlight=False)
+    for number, page in enumerate(pages):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for column in (*range(left), *page):
+            table.add_column(
+                Text(cells[0][column]),
+                justify="left" if wrap or column < left else "right",
+                overflow="fold",
+            )
+        for row in cells[1:]:
+            table.add_row(*(Text(row[column]) for column in (*range(left), *page)))
+        console.print(*[""] * bool(number), table)
+
+
+def number(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value + 0.0:.6g}"
+    return "" if value is None else str(value)
+
+
+def print_frame(frame: pandas.DataFrame, most: int | None = _FRAME_ROWS) -> None:
+    """With `most`, a long one shows its first and last rows."""
+    import pandas
+
+    cut = most is not None and len(frame) > most
+    shown = (
+        pandas.concat([frame.head(_FRAME_ROWS // 2), frame.tail(_FRAME_ROWS // 2)])
+        if cut
+        else frame
+    )
+    names = [name for name in frame.index.names if name is not None]
+    rows = [
+        [*(key if isinstance(key, tuple) else (key,))[: len(names)], *map(number, row)]
+        for key, *row in shown.itertuples(name=None)
+    ]
+    if cut:
+        rows.insert(_FRAME_ROWS // 2, ["…"] * len(rows[0]))
+    print_table([*names, *frame.columns], rows, len(names))
+
+
+def with_error(mean: float, error: float | None) -> str:
+    """To the digits that the error justifies."""
+    mean = 0.0 if abs(mean) < 1e-14 else mean
+    if not error or error < 1e-12 * max(abs(mean), 1e-2):
+        return f"{mean:.4g}" if abs(mean) < 1e4 else f"{mean:.6g}"
+    places = -math.floor(math.log10(error) - 0.3)
+    if places > 6 or abs(mean) > 1e8:
+        return f"{mean:.2e} ± {error:.0e}"
+    return f"{mean:.{max(places, 0)}f} ± {error:.{max(places, 0)}f}"
+
+
+@contextlib.contextmanager
+def progress_bars() -> Iterator[Callable[[str, float], None]]:
+    """Progress on standard error: a bar on a terminal, and elsewhere a line every few seconds."""
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    from rich import progress
+    from rich.console import Console
+
+    name = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.SpinnerColumn(), name, progress.BarColumn(), progress.TimeElapsedColumn()
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        task = bars.add_task("working", total=None)
+        yield lambda name, share: bars.update(
+            task, description=_text(name), total=1.001, completed=share
+        )
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def __call__(self, name: str, share: float) -> None:
+        if time.monotonic() - self._last > 5:
+            self._last = time.monotonic()
+            print(f"{_text(name)}: {share:.0%}", file=sys.stderr, flush=True)

@@ -1,0 +1,173 @@
+"""Commands about specs and plugins themselves."""
+
+import inspect
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+import aifsim
+from aifsim.cli import arguments
+from aifsim.cli.arguments import Json, OneScenario, Plugins, Runs, Scenarios, Sets, SpecPath, Ticks
+from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
+from aifsim.errors import amount, listing, memory
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = next(
+        (u, s)
+        for u, s in (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
+        if seconds >= 2 * s or s == 1
+    )
+    return f"{seconds / scale:,.{2 if seconds < 1 else 1}f} {unit}"
+
+
+def check(
+    spec: SpecPath,
+    scenario: Scenarios = None,
+    runs: Runs = None,
+    ticks: Ticks = None,
+    sets: Sets = None,
+    plugins: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Validate a spec; give its sizes, and its time and memory."""
+    with progress_bars():
+        facts = aifsim.check(
+            arguments.open_spec(spec, sets, plugins, runs=runs, ticks=ticks), scenario
+        )
+    if as_json:
+        return print_json(facts)
+    say(f"{spec} is a valid {facts['kind']} spec.")
+    for group in ("controls", "factors", "modalities", "variables"):
+        if sizes := facts.get(group):
+            named = [
+                name if facts["kind"] == "gaussian" else f"{name} ({size})"
+                for name, size in sizes.items()
+            ]
+            say(
+                f"{group}: {', '.join(named[:12])}"
+                + f" and {len(named) - 12:,} more" * (len(named) > 12)
+            )
+    for key in ("joint_states", "junction_tree_cells"):
+        if key in facts:
+            say(f"{key.replace('_', ' ')}: {amount(facts[key])}")
+    if "scenarios" in facts:
+        rows = [
+            [
+                name,
+                s["inference"],
+                s.get("planner", ""),
+                amount(s["policies"]) if "policies" in s else "",
+                f"{s['runs']:,}",
+                f"{s['ticks']:,}",
+                _duration(s["seconds"]),
+                memory(s["recorded_bytes"]),
+            ]
+            for name, s in facts["scenarios"].items()
+        ]
+        say()
+        print_table(
+            ["scenario", "inference", "planner", "policies", "runs", "ticks", "time", "recorded"],
+            rows,
+            left=3,
+        )
+        say()
+        say(
+            f"Running it takes about {_duration(facts['estimated_seconds'])} and {memory(facts['estimated_bytes'])}, after start-up."
+        )
+    return None
+
+
+def show(
+    spec: SpecPath,
+    table: Annotated[
+        str | None, Argument(help="A variable, NAME.initial or NAME.preference.")
+    ] = None,
+    scenario: OneScenario = None,
+    sets: Sets = None,
+    plugins: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Show the model's structure, or one table with its labels."""
+    frame = aifsim.show(arguments.open_spec(spec, sets, plugins), table, scenario)
+    if as_json:
+        print_json({"rows": [n for n in frame.index.names if n], **frame.to_dict("split")})
+    elif table:
+        given = ", ".join(str(name) for name in frame.index.names if name)
+        say(f"{table}, given {given}" if given else table)
+        print_frame(frame, most=2000)
+    else:
+        rows = [
+            [listing(c, 8).replace("'", "") * bool(c) if isinstance(c, list) else c for c in row]
+            for row in frame.itertuples()
+        ]
+        print_table(["name", *frame.columns], rows, wrap=True)
+
+
+def init(
+    example: Annotated[str | None, Argument(help="The spec to copy here.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the bundled specs, or copy one here."""
+    if example is not None:
+        paths = [str(path) for path in aifsim.init(example)]
+        print_json({"files": paths}) if as_json else say(f"Wrote {' and '.join(paths)}.")
+    elif as_json:
+        print_json(aifsim.examples())
+    else:
+        print_table(["example", ""], aifsim.examples().items(), wrap=True)
+
+
+def convert(
+    spec: SpecPath,
+    out: Annotated[Path, Argument(help="Its extension names the format.")],
+    sets: Sets = None,
+    plugins: Plugins = None,
+) -> None:
+    """Convert between TOML, BIF, XMLBIF and .pomdp."""
+    arguments.check_outputs([spec], out)
+    aifsim.convert(arguments.open_spec(spec, sets, plugins), out)
+
+
+def _default(field: Any) -> Any:
+    import attrs
+
+    if field.default is attrs.NOTHING:
+        return "required"
+    value = field.default.factory() if isinstance(field.default, attrs.Factory) else field.default  # type: ignore[arg-type]
+    return (
+        float(value.value)
+        if isinstance(value, aifsim.Quantity)
+        else value
+        if isinstance(value, str | int | float | None)
+        else str(value)
+    )
+
+
+def plugins(plugins: Plugins = None, as_json: Json = False) -> None:
+    """List each plugin, its origin and its options."""
+    from aifsim.spec.options import option_fields
+
+    found: dict[str, dict[str, Any]] = {}
+    for plugin in aifsim.plugins(plugins or ()):
+        factory: Any = plugin.factory
+        options = {key: _default(field) for key, field in option_fields(factory.Options).items()}
+        summary = (inspect.getdoc(factory) or "").partition("\n")[0]
+        found.setdefault(plugin.role, {})[plugin.name] = {
+            "origin": plugin.origin,
+            "summary": summary,
+            "options": options,
+        }
+    if as_json:
+        return print_json(found)
+    for role, group in found.items():
+        rows = []
+        for name, facts in group.items():
+            options = ", ".join(
+                k if v in (None, "()", "{}") else f"{k}={v}" for k, v in facts["options"].items()
+            )
+            rows.append([name, facts["origin"], facts["summary"] + f"\n{options}" * bool(options)])
+        print_table([role, "origin", ""], rows, wrap=True)
+        say()
+    return None

@@ -1,0 +1,322 @@
+"""Commands that answer questions about a model."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import aifsim
+from aifsim.cli import arguments
+from aifsim.cli.arguments import By, Json, OneScenario, Order, Plugins, Seed, Sets, SpecPath
+from aifsim.cli.display import (
+    number,
+    print_frame,
+    print_json,
+    print_table,
+    progress_bars,
+    say,
+    with_error,
+)
+from aifsim.errors import DataError
+
+Csv = Annotated[Path | None, Option(metavar="F.csv", help="Save the rows.")]
+
+
+def _print_posterior(posterior: Any, as_json: bool) -> None:
+    joint, errors = posterior.joint, posterior.errors
+    rows = []
+    if joint:
+        cases = joint.table.to_series()
+        rows = [[*(key if isinstance(key, tuple) else (key,)), p] for key, p in cases.items()]
+    if as_json:
+        facts = {
+            "marginals": posterior.marginals,
+            "log_evidence": posterior.log_evidence,
+            "method": posterior.method,
+        }
+        if joint:
+            facts["joint"] = {"variables": joint.unconditioned, "rows": rows}
+        if errors is not None:
+            facts["standard_errors"] = errors[""].ravel() if joint else posterior.by_label(errors)
+            facts["effective_samples"] = posterior.effective_samples
+        return print_json(facts | ({"steps": posterior.steps} if posterior.steps else {}))
+    for step in posterior.steps:
+        say(step)
+    if posterior.steps:
+        say("normalise")
+        say()
+    if not joint:
+        rows = [
+            [name, label, p]
+            for name, cells in posterior.marginals.items()
+            for label, p in cells.items()
+        ]
+    spreads = [error for cells in (errors or {}).values() for error in cells.ravel()]
+    cells = [
+        [*row[:-1], with_error(row[-1], spreads[k]) if spreads else number(row[-1])]
+        for k, row in enumerate(rows)
+    ]
+    header = [*joint.unconditioned, joint.title] if joint else ["variable", "label", "probability"]
+    print_table(header, cells, left=len(header) - 1)
+    say()
+    notes = [f"method {posterior.method}"]
+    notes += (
+        [f"log evidence {posterior.log_evidence:.6g}"] if posterior.log_evidence is not None else []
+    )
+    notes += (
+        [f"effective sample size {posterior.effective_samples:,.0f}"]
+        if posterior.effective_samples
+        else []
+    )
+    return say("; ".join(notes))
+
+
+def _method(method: str | None, **options: Any) -> Any:
+    chosen = arguments.value_of(method) if method else None
+    if not (given := {key: value for key, value in options.items() if value is not None}):
+        return chosen
+    default = "elimination" if "order" in given else "likelihood-weighting"
+    return (chosen if isinstance(chosen, dict) else {"use": chosen or default}) | given
+
+
+def query(
+    network: SpecPath,
+    variables: Annotated[list[str] | None, Argument(help="All, if none is named.")] = None,
+    given: Annotated[
+        list[str] | None, Option(metavar="NAME=LABEL", help="Evidence; repeatable.")
+    ] = None,
+    method: Annotated[
+        str | None, Option(metavar="M", help="A query plugin; by default an exact one.")
+    ] = None,
+    joint: Annotated[
+        bool, Option("--joint", help="One posterior over all the variables named.")
+    ] = False,
+    explain: Annotated[bool, Option("--explain", help="Print each join and elimination.")] = False,
+    order: Annotated[str | None, Option(metavar="A,B,C", help="Eliminate these first.")] = None,
+    samples: Annotated[int | None, Option(metavar="N", help="For a sampling method.")] = None,
+    seed: Seed = None,
+    mpe: Annotated[bool, Option("--mpe", help="The most probable explanation.")] = False,
+    decide: Annotated[
+        bool, Option("--decide", help="The action of highest expected utility.")
+    ] = False,
+    separated: Annotated[
+        list[str] | None, Option("--separated-from", metavar="NAME", help="Test d-separation.")
+    ] = None,
+    draw: Annotated[int | None, Option(metavar="N", help="Print N forward samples as CSV.")] = None,
+    scenario: OneScenario = None,
+    sets: Sets = None,
+    plugins: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Ask a Bayes net for posteriors, explanations or decisions."""
+    modes = [
+        name
+        for name, on in {
+            "--mpe": mpe,
+            "--decide": decide,
+            "--separated-from": separated,
+            "--draw": draw is not None,
+        }.items()
+        if on
+    ]
+    unused = {
+        "--joint": joint,
+        "--explain": explain,
+        "--method": method and not decide,
+        "a variable": variables and not separated,
+    }
+    if clash := modes[1:] + [name for name, on in unused.items() if on and modes]:
+        raise DataError(f"{clash[0]} has no effect with {modes[0]}. Leave one out.")
+    spec = arguments.open_spec(network, sets, plugins)
+    if separated:
+        if not variables:
+            raise DataError(
+                "--separated-from needs a variable to test, as in: query NET A --separated-from B --given C."
+            )
+        apart = aifsim.d_separated(
+            spec,
+            variables,
+            separated,
+            [g.partition("=")[0].strip() for g in given or ()],
+            scenario=scenario,
+        )
+        return (
+            print_json({"separated": apart})
+            if as_json
+            else say("d-separated" if apart else "not d-separated")
+        )
+    evidence = arguments.pairs(given, "--given", "NAME=LABEL")
+    if draw is not None:
+        from aifsim.results.storage import write_rows
+
+        frame = aifsim.sample(spec, draw, evidence, seed=seed or 0, scenario=scenario)
+        return (
+            print_json({"samples": frame.to_dict("list")})
+            if as_json
+            else write_rows([frame], list(frame.columns), sys.stdout)
+        )
+    if mpe:
+        best = aifsim.most_probable(spec, evidence, scenario=scenario)
+        if as_json:
+            return print_json(best._asdict())
+        print_table(["variable", "label"], best.labels.items(), left=2)
+        return say(f"probability {best.probability:.6g}, given the evidence")
+    chosen = _method(
+        method, samples=samples, seed=seed, order=order and [n.strip() for n in order.split(",")]
+    )
+    if decide:
+        decision = aifsim.decide(spec, evidence, method=chosen, scenario=scenario)
+        table = decision.utilities.to_dataframe()
+        if as_json:
+            return print_json(
+                decision._asdict() | {"utilities": table.reset_index().to_dict("records")}
+            )
+        print_frame(table)
+        return say(
+            "best: " + ", ".join(f"{name} = {label}" for name, label in decision.action.items())
+        )
+    with progress_bars():
+        posterior = aifsim.query(
+            spec,
+            variables,
+            evidence,
+            method=chosen,
+            joint=joint,
+            explain=explain,
+            scenario=scenario,
+        )
+    return _print_posterior(posterior, as_json)
+
+
+def _series(result: Any, rows: Any = slice(None)) -> dict[str, Any]:
+    model, arrays = result.model, {name: cells[rows] for name, cells in result.arrays.items()}
+    if model.kind == "gaussian":
+        return {
+            "mean": dict(zip(model.states, arrays["mean"].T, strict=True)),
+            "cov": arrays["cov"],
+        }
+    if result.task == "viterbi":
+        return {"path": {name: result[name].values[rows] for name in arrays}}
+    return {"marginals": _by_label(model, arrays)}
+
+
+def _by_label(model: Any, arrays: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: dict(zip(model.variables[name].labels, cells.T, strict=True))
+        for name, cells in arrays.items()
+    }
+
+
+def _inferred_json(result: Any) -> dict[str, Any]:
+    import numpy as np
+
+    facts = _series(result) if result.task != "learn" else {"log_likelihoods": result.history}
+    if result.task == "stationary":
+        return facts | {
+            "unique": result.unique,
+            "classes": [_by_label(result.model, c) for c in result.classes],
+        }
+    for key in ("log_evidence", "log_probability"):
+        if (value := getattr(result, key)) is not None:
+            facts[key] = value
+    if result.sequence is not None and result.task != "learn":
+        order = np.argsort(result.sequence, kind="stable")
+        names, starts = np.unique(result.sequence[order], return_index=True)
+        facts["sequences"] = {
+            name: _series(result, rows)
+            | ({"log_evidence": result.log_evidences[name]} if result.log_evidences else {})
+            for name, rows in zip(names.tolist(), np.split(order, starts[1:]), strict=True)
+        }
+    return facts
+
+
+def infer(
+    spec: SpecPath,
+    data: Annotated[Path | None, Argument(metavar="DATA.csv", help="A row a tick.")] = None,
+    task: Annotated[
+        str, Option(metavar="T", help="filter, smooth, viterbi, predict, stationary or learn.")
+    ] = "filter",
+    inference: Annotated[
+        str | None, Option(metavar="I", help="Filter with this plugin, not exactly.")
+    ] = None,
+    scenario: OneScenario = None,
+    order: Order = None,
+    by: By = None,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="Ticks to predict; 1 by default.")
+    ] = None,
+    action: Annotated[
+        list[str] | None, Option(metavar="NAME=A,B,C", help="Actions to come; the last repeats.")
+    ] = None,
+    learn: Annotated[
+        list[str] | None, Option(metavar="TABLE", help="A table to learn; all by default.")
+    ] = None,
+    iterations: Annotated[int, Option(metavar="N", help="The most steps of learning.")] = 200,
+    out: Annotated[Path | None, Option(metavar="F.toml", help="Save the learned spec.")] = None,
+    csv: Csv = None,
+    sets: Sets = None,
+    plugins: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Filter, smooth, predict or learn from recorded data."""
+    arguments.check_outputs([spec, data], out, csv)
+    task = "learn" if learn and task == "filter" else task
+    if (task == "learn") != bool(out) or (task == "learn" and csv):
+        raise DataError(
+            "--task learn writes a spec to --out F.toml. The other tasks write rows to --csv."
+        )
+    actions = {
+        name: text.split(",")
+        for name, text in arguments.pairs(action, "--action", "NAME=LABEL").items()
+    }
+    with progress_bars():
+        loaded = arguments.open_spec(spec, sets, plugins)
+        if loaded.kind == "gaussian":
+            actions = {
+                name: [arguments.value_of(item) for item in items]
+                for name, items in actions.items()
+            }
+        options: dict[str, Any] = {
+            "scenario": scenario,
+            "order": order,
+            "by": by,
+            "steps": steps,
+            "learn": learn,
+            "iterations": iterations,
+        }
+        result = aifsim.infer(
+            loaded,
+            data,
+            task,
+            inference=inference and arguments.value_of(inference),
+            actions=actions or None,
+            **options,
+        )  # type: ignore[arg-type]
+        if out and result.spec:
+            result.spec.save(out)
+        if csv:
+            from aifsim.results.storage import write_frame
+
+            write_frame(result.to_frame(), csv)
+    if as_json:
+        return print_json(_inferred_json(result))
+    if task == "learn":
+        return say(
+            f"Wrote {out}. In {len(result.history) - 1} steps the log likelihood rose from {result.history[0]:.6g} to {result.history[-1]:.6g}."
+        )
+    if task == "stationary":
+        rows = [
+            [name, label, number(float(p))]
+            for name, cells in _series(result)["marginals"].items()
+            for label, p in cells.items()
+        ]
+        return print_table(["factor", "label", "probability"], rows, left=2)
+    frame = result.to_frame()
+    frame.index += task == "predict"
+    print_frame(frame.rename_axis("ahead" if task == "predict" else "row"))
+    return (
+        None
+        if result.log_evidence is None or data is None
+        else say(f"log evidence {result.log_evidence:.6g}")
+    )

@@ -1,0 +1,120 @@
+"""`aifsim.check`"""
+
+import contextlib
+import time
+from typing import Any
+
+import attrs
+import numpy as np
+
+from aifsim.compute.replay import cores, kernel
+from aifsim.running.simulation import Simulation
+from aifsim.spec.kinds import KINDS
+from aifsim.spec.loading import SpecLike, load
+from aifsim.spec.scenario import Scenario
+
+_PROCESS_BYTES = 200 * 10**6  # Python and the libraries
+_TRIAL_SECONDS = 0.05
+_RECORDING_SECONDS = 1e-9  # for each byte of a trace: storing it, and the metrics over it
+
+
+class _EnoughError(Exception):
+    pass
+
+
+def _sizes(model: Any) -> dict[str, Any]:
+    if model.kind == "gaussian":
+        groups = {"controls": model.controls, "factors": model.states, "modalities": model.readings}
+        return {name: dict.fromkeys(names, 1) for name, names in groups.items()}
+    if model.kind == "network":
+        sizes = {name: variable.size for name, variable in model.variables.items()}
+        return {
+            "controls": {name: sizes[name] for name in model.controls},
+            "variables": {name: sizes[name] for name in model.tables},
+            "junction_tree_cells": model.cost,
+        }
+    groups = {"controls": model.controls, "factors": model.factors, "modalities": model.modalities}
+    sizes = {name: {v.name: v.size for v in group} for name, group in groups.items()}
+    return sizes | {"joint_states": model.joint_states}
+
+
+def _measured(simulation: Simulation, lanes: int) -> tuple[float, float, int]:
+    """Seconds for a batch's first tick and for each later one, and its working memory."""
+    scenario, environment = simulation.scenario, simulation.environment
+    (default,) = KINDS[scenario.model.kind].defaults["environment"]
+    if scenario.environment.plugin.name != default:  # checking must not act on the outside world
+        environment = scenario.choose(
+            "environment", attrs.evolve(scenario.entry, value=None), default
+        ).build(scenario.world)
+    start, marks = time.perf_counter(), list[tuple[int, float]]()
+    scheduler = Simulation(scenario, environment).scheduler(
+        np.arange(lanes), min(simulation.ticks, 2000)
+    )
+
+    def between(ticks: int) -> None:
+        marks.append((ticks, time.perf_counter()))
+        if marks[-1][1] - marks[0][1] > _TRIAL_SECONDS or marks[0][1] - start > 2:
+            raise _EnoughError
+
+    with contextlib.suppress(_EnoughError):
+        scheduler.run(between)
+    first, later = marks[0][1] - start, sum(ticks for ticks, _ in marks[1:])
+    working = scheduler.replay.nbytes or lanes * (
+        simulation.lane_bytes() - simulation.trace_bytes()
+    )
+    return first, (marks[-1][1] - marks[0][1]) / later if later else first, working
+
+
+def _estimate(simulation: Simulation) -> dict[str, Any]:
+    settings, agent = simulation.scenario.settings, simulation.actors["agent"]
+    lanes, threads = simulation.plan(settings.runs, None)
+    lanes, batches = min(lanes, settings.runs), -(-settings.runs // lanes)
+    first, pace, working = _measured(simulation, lanes)
+    batch = pace * (simulation.ticks - 1) + lanes * simulation.trace_bytes() * _RECORDING_SECONDS
+    repeated = min(first, pace + 0.002)  # the first batch also compiles programs
+    return {
+        "inference": agent.chosen.plugin.name,
+        **(
+            {"planner": agent.role.planner.plugin.name, **agent.planner.facts()}
+            if agent.planner
+            else {}
+        ),
+        "runs": settings.runs,
+        "ticks": simulation.ticks,
+        "seconds": first + -(-batches // min(threads, cores())) * (repeated + batch),
+        "recorded_bytes": settings.runs * (simulation.trace_bytes(settings.record) + 8 * 40),
+        "working_bytes": threads
+        * (working + lanes * simulation.trace_bytes() * (1 + (batches > 1))),
+    }
+
+
+def check(spec: SpecLike, scenario: str | list[str] | None = None) -> dict[str, Any]:
+    """Validates a spec, and gives its sizes and what running it would take.
+
+    The time comes from running each scenario for a moment, in the spec's own model of the world.
+    """
+    spec = load(spec)
+    chosen: list[Scenario] = spec.select(scenario)
+    facts = {"kind": spec.kind, **_sizes(chosen[0].model if scenario else spec.model)}
+    if spec.kind == "network":
+        return facts
+    simulations = {}
+    for each in chosen:
+        start = time.perf_counter()
+        simulation = Simulation(each)
+        simulation.check_memory(each.settings.runs, len(chosen))
+        simulations[each.name] = simulation, time.perf_counter() - start
+    kernel()
+    scenarios = {}
+    for name, (simulation, building) in simulations.items():
+        scenarios[name] = _estimate(simulation)
+        scenarios[name]["seconds"] += building
+    rows = scenarios.values()
+    return facts | {
+        "policies": max(row.get("policies", 0) for row in rows),
+        "estimated_seconds": sum(row["seconds"] for row in rows),
+        "estimated_bytes": _PROCESS_BYTES
+        + sum(row["recorded_bytes"] for row in rows)
+        + max(row["working_bytes"] for row in rows),
+        "scenarios": scenarios,
+    }

@@ -1,0 +1,37 @@
+"""`aifsim.explain`"""
+
+import numpy as np
+import xarray
+
+from aifsim.errors import DataError
+from aifsim.running.simulation import Simulation
+from aifsim.spec.loading import SpecLike, load
+
+
+def explain(
+    spec: SpecLike, scenario: str | None = None, *, tick: int = 0, run: int = 0, top: int = 5
+) -> xarray.Dataset:
+    """Why one run of `aifsim.run` acted as it did at a tick: the best policies, term by term.
+
+    With no scenario named, it is the first.
+    """
+    spec = load(spec)
+    simulation = Simulation(spec.scenario(scenario or next(iter(spec.scenarios))))
+    if not 0 <= tick < simulation.ticks or run < 0:
+        raise DataError(f"a run has the ticks 0 to {simulation.ticks - 1}, and runs count from 0.")
+    scheduler = simulation.scheduler(np.array([run]), max(tick, 1))
+    if tick:
+        scheduler.run()
+    if scheduler.timeline.finished:
+        raise DataError(f"run {run} is over before tick {tick}.")
+    outcome = simulation.environment.observe(scheduler.world)
+    scheduler.timeline.mark_endings(outcome)
+    if scheduler.timeline.last.any():
+        raise DataError(f"tick {tick} ends a trial, so it has no decision. Try the tick before.")
+    mind = scheduler.minds["agent"]
+    mind.perceive(outcome.readings)
+    explanation = mind.explain(top)
+    chosen = simulation.scenario.model.decode(mind.decide())
+    return explanation.assign(
+        chosen=("control", np.array(list(chosen.values()), object))
+    ).assign_attrs(tick=tick, run=run)

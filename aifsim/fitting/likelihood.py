@@ -1,0 +1,78 @@
+"""The probability of recorded choices, with subjects and candidate parameters as lanes."""
+
+import attrs
+import numpy as np
+
+from aifsim.compute.replay import Array
+from aifsim.errors import DataError
+from aifsim.fitting.parameters import Free, changes_for, lanes_of
+from aifsim.sequences.recording import Data, Recording, read_recording
+from aifsim.sequences.replaying import Replaying
+from aifsim.spec.scenario import Scenario
+
+_CELLS = 2**24  # of decisions held at once
+
+
+def read_choices(scenario: Scenario, data: Data, by: str | None, order: str | None) -> Recording:
+    model = scenario.model
+    if model.kind != "dynamic" or not model.controls:
+        raise scenario.entry.error(
+            "fitting needs a dynamic model with controls, whose choices it explains."
+        )
+    recording = read_recording(
+        scenario, data, by, order, model.timing.ticks if model.timing.trials > 1 else None
+    )
+    if len(recording.starts) > len(recording.sequences) or model.timing.trials > 1:
+        # A trial's last tick has no action, so a choice on its last row is followed by one more.
+        chosen = recording.ends[(recording.actions[recording.ends] >= 0).any(axis=1)]
+        recording = recording.inserted(chosen + 1)
+    return recording
+
+
+def only(recording: Recording, names: list[str]) -> Recording:
+    return attrs.evolve(recording, sequences={name: recording.sequences[name] for name in names})
+
+
+class Likelihood:
+    def __init__(
+        self, scenario: Scenario, recording: Recording, free: list[Free], jobs: int | None
+    ) -> None:
+        self.free, self._jobs = free, jobs
+        corners = np.array([np.zeros(len(free)), np.ones(len(free))])
+        self._replaying = Replaying(
+            scenario, recording, changes_for(free), False, lanes_of(free, corners)
+        )
+        self.model, actions = self._replaying.scenario.model, self._replaying.environment.actions
+        self.made = (actions >= 0).all(axis=0)  # (tick, subject)
+        self._choices = np.ravel_multi_index(
+            tuple(actions), [c.size for c in self.model.controls], "clip"
+        )
+        missed = (recording.actions < 0).any(axis=1)
+        missed[recording.ends] = False
+        controlled = any(
+            self.model.tables[factor.name].reads("control") for factor in self.model.factors
+        )
+        if missed.any() and controlled and not self._replaying.actor.inference.can_replay():
+            raise DataError(
+                f"{recording.place(int(missed.argmax()))}: a response is missing, and only the built-in "
+                "inference plugins can predict without one."
+            )
+
+    def probabilities(self, subjects: Array, shares: Array) -> Array:
+        """(tick, lane): of the choice that was made; 1 where none was."""
+        key = "joint_decisions" if len(self.model.controls) > 1 else "decisions"
+        step, parts = max(2, _CELLS // (len(self.made) * self.model.actions.shape[1])), []
+        for start in range(0, len(subjects), step):
+            owners, values = (
+                subjects[start : start + step],
+                lanes_of(self.free, shares[start : start + step]),
+            )
+            decisions = self._replaying.run(owners, [key], values, self._jobs)[key]
+            chosen = np.take_along_axis(decisions, self._choices[None, :, owners], axis=0)[0]
+            parts.append(np.where(self.made[:, owners], chosen, 1.0))
+        return np.concatenate(parts, axis=1)
+
+    def __call__(self, subjects: Array, shares: Array) -> Array:
+        """Each lane's log likelihood."""
+        logs = np.log(np.maximum(self.probabilities(subjects, shares), 1e-300))
+        return np.asarray(logs.cumsum(axis=0)[-1])  # in order, so that padding changes no bit

@@ -1,0 +1,40 @@
+"""Many of SciPy's optimisers at once, so that their function calls make one batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import greenlet
+import numpy as np
+from scipy import optimize
+
+from aifsim.compute.replay import Array
+
+_OPTIONS = {"ftol": 1e-11, "gtol": 1e-4, "maxiter": 200}
+
+
+def minimise_together(
+    evaluate: Callable[[Array, Array], tuple[Array, Array]], starts: Array
+) -> list[Any]:
+    """L-BFGS-B within the unit box, from each row of `starts`.
+
+    `evaluate(problems, points)` gives the values and gradients for the problems still going.
+    Each optimiser is a coroutine that pauses whenever it needs one.
+    """
+    caller, bounds = (
+        greenlet.getcurrent(),
+        optimize.Bounds(np.zeros(starts.shape[1]), np.ones(starts.shape[1])),
+    )
+    minimize: Any = optimize.minimize
+
+    def solve(start: Array) -> Any:
+        return minimize(
+            caller.switch, start, jac=True, method="L-BFGS-B", bounds=bounds, options=_OPTIONS
+        )
+
+    workers = [greenlet.greenlet(solve) for _ in starts]
+    replies = [worker.switch(start) for worker, start in zip(workers, starts, strict=True)]
+    while going := [index for index, worker in enumerate(workers) if not worker.dead]:
+        values, gradients = evaluate(np.array(going), np.array([replies[index] for index in going]))
+        for index, value, gradient in zip(going, values, gradients, strict=True):
+            replies[index] = workers[index].switch((value, gradient))
+    return replies

@@ -1,0 +1,136 @@
+"""Free parameters: their bounds, their priors and their places in a spec."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from aifsim.compute.replay import Array
+from aifsim.errors import DataError, suggest
+from aifsim.spec.overlays import Document, nested, overlay, parse_keys
+from aifsim.spec.scenario import Scenario
+
+PRIORS = {"normal": "MEAN:SD", "lognormal": "MU:SIGMA", "beta": "A:B", "gamma": "SHAPE:SCALE"}
+_INSET = 1e-9  # of the range: a bound such as 0 counts may itself be no valid model
+
+
+def _numbers(given: Any, what: str) -> tuple[float, float]:
+    try:
+        first, second = map(float, given.split(":") if isinstance(given, str) else given)
+    except (TypeError, ValueError):
+        first = second = math.nan
+    if not math.isfinite(first + second):
+        raise DataError(f"{what} takes two finite numbers, not {given!r}.")
+    return first, second
+
+
+@attrs.frozen
+class Free:
+    """The optimiser sees a parameter as a share of its range, from 0 to 1."""
+
+    name: str
+    low: float
+    high: float
+    prior: tuple[str, float, float] | None = None
+
+    @classmethod
+    def read(cls, name: str, bounds: Any, prior: Any = None) -> "Free":
+        low, high = _numbers(bounds, f"{name}=LOW:HIGH")
+        if low >= high:
+            raise DataError(f"the bounds of {name} are {low:g} and {high:g}. Give the lower first.")
+        if prior is None:
+            return cls(name, low, high)
+        family, *rest = prior.split(":") if isinstance(prior, str) else prior
+        if family not in PRIORS:
+            raise DataError(f"{family!r} is not a prior. {suggest(family, PRIORS)}")
+        free = cls(name, low, high, (family, *_numbers(rest, f"{name}={family}:{PRIORS[family]}")))
+        with np.errstate(all="ignore"):
+            if not np.isfinite(free.log_prior(np.array([0.0, 0.5, 1.0]))).all():
+                raise DataError(
+                    f"the prior of {name} is not valid, or gives part of {low:g} to {high:g} no probability."
+                )
+        return free
+
+    @property
+    def variable(self) -> str:
+        """Its name in expressions. A dotted key is given a parameter of its own."""
+        return self.name if "." not in self.name else "free_" + self.name.encode().hex()
+
+    def value(self, share: Array) -> Array:
+        return self.low + (self.high - self.low) * (_INSET + (1 - 2 * _INSET) * share)
+
+    def distribution(self) -> Any:
+        from scipy import stats
+
+        family, a, b = self.prior or ("uniform", self.low, self.high - self.low)
+        return {
+            "uniform": lambda: stats.uniform(a, b),
+            "normal": lambda: stats.norm(a, b),
+            "lognormal": lambda: stats.lognorm(b, scale=np.exp(a)),
+            "beta": lambda: stats.beta(a, b),
+            "gamma": lambda: stats.gamma(a, scale=b),
+        }[family]()
+
+    def log_prior(self, share: Array) -> Array:
+        """The density within the bounds."""
+        if self.prior is None:
+            return np.full(np.shape(share), -math.log(self.high - self.low))
+        prior = self.distribution()
+        return np.asarray(
+            prior.logpdf(self.value(share)) - np.log(prior.cdf(self.high) - prior.cdf(self.low))
+        )
+
+    def quantile(self, level: Array) -> Array:
+        """The share of the range below which the prior has this much of its mass."""
+        if self.prior is None:
+            return level
+        prior = self.distribution()
+        value = prior.ppf(
+            prior.cdf(self.low) + level * (prior.cdf(self.high) - prior.cdf(self.low))
+        )
+        return np.asarray(np.clip((value - self.low) / (self.high - self.low), 0, 1))
+
+
+def read_free(
+    scenario: Scenario, bounds: Mapping[str, Any], priors: Mapping[str, Any]
+) -> list[Free]:
+    parameters = scenario.entry.scope.parameters
+    for name in priors.keys() - bounds.keys():
+        raise DataError(f"{name} has a prior, but is not free. {suggest(name, bounds)}")
+    free = []
+    for key, given in bounds.items():
+        name = key.removeprefix("parameters.") if key.count(".") == 1 else key
+        if "." not in name and not isinstance(parameters.get(name), int | float):
+            numeric = [
+                known for known, value in parameters.items() if isinstance(value, int | float)
+            ]
+            raise DataError(
+                f"{scenario.entry.source} has no number {name!r} in [parameters]. {suggest(name, numeric)} "
+                "A key such as agent.planner.precision can be free too."
+            )
+        if name.startswith("parameters."):
+            raise DataError(
+                f"{name} lies inside a table. Make it a parameter of its own to fit it."
+            )
+        free.append(Free.read(name, given, priors.get(key)))
+    return free
+
+
+def changes_for(free: list[Free]) -> Document:
+    """What makes a spec read its free keys from parameters, and sample its choices."""
+    changes: Document = {"agent": {"choice": "sample"}}
+    for parameter in free:
+        if parameter.variable != parameter.name:
+            changes = overlay(changes, nested(parse_keys(parameter.name), parameter.variable))
+    return changes
+
+
+def lanes_of(free: list[Free], shares: Array) -> dict[str, Array]:
+    """(lane, parameter) shares as values by name. One lane is doubled, so that it counts as varying."""
+    shares = shares.repeat(2, axis=0) if len(shares) == 1 else shares
+    return {
+        parameter.variable: parameter.value(column)
+        for parameter, column in zip(free, shares.T, strict=True)
+    }

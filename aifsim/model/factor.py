@@ -1,0 +1,204 @@
+"""A labelled table that knows which of its variables are conditioned on."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aifsim.compute.circuit import Circuit
+from aifsim.compute.replay import Array
+from aifsim.compute.tensors import Tensor, contract
+from aifsim.errors import DataError, ZeroMassError, listing, suggest
+from aifsim.model.variables import Label, Variable
+
+if TYPE_CHECKING:
+    import xarray
+
+_SHOWN_ROWS = 64
+
+
+def title(unconditioned: Sequence[str], conditioned: Sequence[str]) -> str:
+    """P(X, Y | Z)"""
+    if not unconditioned:
+        return "1"
+    return f"P({', '.join(unconditioned)}{' | ' * bool(conditioned)}{', '.join(conditioned)})"
+
+
+class Factor:
+    """P(unconditioned | conditioned), or any table of non-negative numbers read that way.
+
+    It is made from a DataArray with labels on every axis, or with `Factor.of`.
+    """
+
+    def __init__(self, table: xarray.DataArray, conditioned: Iterable[str] = ()) -> None:
+        names = [str(dim) for dim in table.dims]
+        conditioned = [conditioned] if isinstance(conditioned, str) else list(conditioned)
+        for name in names:
+            if name not in table.coords or not table.indexes[name].is_unique:
+                raise DataError(f"the axis {name} needs labels, each of them once.")
+        self._variables = {
+            name: Variable(name, tuple(table[name].values.tolist())) for name in names
+        }
+        self.conditioned = tuple(self._known(name) for name in conditioned)
+        self.unconditioned = tuple(name for name in names if name not in conditioned)
+        self.table = table.astype(float).transpose(*self.unconditioned, *self.conditioned)
+        if not (np.isfinite(self.table.values) & (self.table.values >= 0)).all():
+            raise DataError(f"{self.title}: every entry must be a finite number, 0 or more.")
+        # Variables fixed by `reduce`: they have no axis, but keep their place in the title.
+        self._seen: dict[str, tuple[Label, bool]] = {}
+
+    @classmethod
+    def of(
+        cls, cells: Any, labels: Mapping[str, Sequence[Label]], conditioned: Iterable[str] = ()
+    ) -> Factor:
+        """From nested lists or an array, with an axis for each key of `labels` in order."""
+        import xarray
+
+        shape = tuple(len(values) for values in labels.values())
+        try:
+            array = np.asarray(cells, float)
+        except (TypeError, ValueError):
+            raise DataError("the cells must be numbers, in lists of equal length.") from None
+        if array.shape not in (shape, (np.prod(shape),)):
+            raise DataError(
+                f"the labels call for the shape {shape}, and the cells have {array.shape}."
+            )
+        coords = {name: list(values) for name, values in labels.items()}
+        return cls(xarray.DataArray(array.reshape(shape), coords, list(coords)), conditioned)
+
+    def _known(self, name: str) -> str:
+        if name not in self._variables:
+            raise DataError(
+                f"the factor has no variable {name!r}. {suggest(name, self._variables)}"
+            )
+        return name
+
+    def _made(
+        self,
+        cells: Array,
+        variables: Sequence[Variable],
+        conditioned: Iterable[str],
+        seen: Mapping[str, tuple[Label, bool]],
+    ) -> Factor:
+        factor = Factor.of(cells, {v.name: v.labels for v in variables}, conditioned)
+        factor._seen = dict(seen)
+        return factor
+
+    def _tensor(self, circuit: Circuit) -> Tensor:
+        return Tensor.of(circuit, self.table.values, self.table.dims)
+
+    def _evaluate(self, tensor: Tensor, names: Sequence[str]) -> Array:
+        return tensor.circuit.compile([tensor.rows(names)])()[0][:, 0]
+
+    def join(self, other: Factor) -> Factor:
+        """The product. A variable is unconditioned if it is so in either factor."""
+        for name in self._variables.keys() & other._variables.keys():
+            ours, theirs = self._variables[name].labels, other._variables[name].labels
+            if set(ours) != set(theirs):
+                raise DataError(
+                    f"the labels of {name} differ: {listing(ours)} and {listing(theirs)}."
+                )
+            if ours != theirs:
+                aligned = Factor(other.table.sel({name: list(ours)}), other.conditioned)
+                aligned._seen = other._seen
+                return self.join(aligned)
+        for one, two in ((self, other), (other, self)):
+            for name, (label, _) in one._seen.items():
+                if name in two._variables or two._seen.get(name, (label,))[0] != label:
+                    raise DataError(
+                        f"only one of the factors is reduced to {name} = {label!r}. Reduce both."
+                    )
+        left = list(dict.fromkeys(self.unconditioned + other.unconditioned))
+        right = [
+            name for name in dict.fromkeys(self.conditioned + other.conditioned) if name not in left
+        ]
+        circuit, variables = Circuit(), other._variables | self._variables
+        cells = self._evaluate(
+            contract(self._tensor(circuit), other._tensor(circuit), left + right), left + right
+        )
+        seen = other._seen | self._seen | {n: s for n, s in other._seen.items() if not s[1]}
+        return self._made(cells, [variables[name] for name in left + right], right, seen)
+
+    __mul__ = join
+
+    def eliminate(self, *names: str) -> Factor:
+        """Sums out unconditioned variables."""
+        for name in names:
+            if self._known(name) in self.conditioned:
+                raise DataError(
+                    f"{name} is conditioned on in {self.title}. Join its own factor first."
+                )
+        kept = [name for name in self.unconditioned + self.conditioned if name not in names]
+        cells = self._evaluate(self._tensor(Circuit()).marginal(kept), kept)
+        return self._made(
+            cells, [self._variables[name] for name in kept], self.conditioned, self._seen
+        )
+
+    def reduce(self, evidence: Mapping[str, Label] | None = None, /, **labels: Label) -> Factor:
+        """Keeps the rows that agree with the evidence."""
+        indices, seen = {}, dict(self._seen)
+        for name, label in {**(evidence or {}), **labels}.items():
+            variable = self._variables[self._known(name)]
+            if (index := variable.find(label)) is None:
+                raise DataError(variable.unknown(label))
+            indices[name], seen[name] = index, (variable.labels[index], name in self.conditioned)
+        table = self.table.isel(indices, drop=True)
+        variables = [self._variables[str(dim)] for dim in table.dims]
+        return self._made(
+            table.values, variables, [n for n in self.conditioned if n not in indices], seen
+        )
+
+    def normalise(self) -> Factor:
+        """Sums to 1 for each case of the conditioned variables. The evidence becomes a condition."""
+        totals = self.eliminate(*self.unconditioned).table.values
+        for case in np.argwhere(np.atleast_1d(totals) == 0):
+            labels = [
+                f"{n} = {self._variables[n].labels[k]!r}"
+                for n, k in zip(self.conditioned, case, strict=False)
+            ]
+            raise ZeroMassError(
+                f"{self.title} is zero throughout{' where ' * bool(labels)}{', '.join(labels)}, so it cannot be normalised."
+            )
+        variables = [self._variables[str(dim)] for dim in self.table.dims]
+        seen = {name: (label, True) for name, (label, _) in self._seen.items()}
+        return self._made(self.table.values / totals, variables, self.conditioned, seen)
+
+    def given(self, evidence: Mapping[str, Label]) -> Factor:
+        """The same table, with evidence that it already reflects named in its title."""
+        seen = self._seen | {name: (label, True) for name, label in evidence.items()}
+        variables = [self._variables[str(dim)] for dim in self.table.dims]
+        return self._made(self.table.values, variables, self.conditioned, seen)
+
+    def __getitem__(self, case: Mapping[str, Label]) -> float:
+        """The entry for a label of every variable."""
+        if (table := self.reduce(case).table).ndim:
+            raise DataError(f"give a label for {listing(table.dims)} too.")
+        return float(table)
+
+    @property
+    def title(self) -> str:
+        left, right = (
+            [f"{n}={label}" for n, (label, side) in self._seen.items() if side == s]
+            for s in (False, True)
+        )
+        return title([*self.unconditioned, *left], [*self.conditioned, *right])
+
+    def __repr__(self) -> str:
+        names = self.conditioned + self.unconditioned
+        cases = itertools.islice(
+            itertools.product(*(self._variables[n].labels for n in names)), _SHOWN_ROWS
+        )
+        cells = self.table.transpose(*names).values.flat
+        rows = [
+            [*names, "p"],
+            *([*map(str, case), f"{cell:.6g}"] for case, cell in zip(cases, cells, strict=False)),
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        more = [f"… and {self.table.size - _SHOWN_ROWS:,} more rows"] * (
+            self.table.size > _SHOWN_ROWS
+        )
+        return "\n".join([self.title, *lines, *more])

@@ -1,0 +1,213 @@
+"""A Bayes net, perhaps with decisions and rewards, and what its query methods share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+import attrs
+import numpy as np
+
+from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.elimination import Elimination
+from aifsim.compute.ordering import find_order
+from aifsim.compute.replay import Array, Stream
+from aifsim.compute.tensors import Ring, Tensor
+from aifsim.errors import DataError, suggest
+from aifsim.model.dynamic import Labelled
+from aifsim.model.factor import Factor, title
+from aifsim.model.table import Table
+from aifsim.model.variables import Variable
+
+_SAFE_LOG = -500.0
+_DRAWN_CELLS = 2**20  # at a time
+
+
+class Request(NamedTuple):
+    targets: tuple[str, ...]
+    evidence: Mapping[str, int]  # labels' indices
+    joint: bool = False  # one posterior over all the targets, and not one for each
+    explain: bool = False
+
+
+class Answer(NamedTuple):
+    # By scope: (name,) for each target outside the evidence or, for a joint, all of those in
+    # order. The cases lie flat or have an axis a variable, the last changing fastest.
+    posteriors: Mapping[tuple[str, ...], Array]
+    log_evidence: float | None  # -inf if the evidence is impossible
+    errors: Mapping[tuple[str, ...], Array] | None = None  # a sampler's standard errors
+    effective_samples: float | None = None
+    steps: Sequence[str] = ()
+
+
+def without_underflow(attempt: Callable[[Ring], Answer]) -> Answer:
+    """Answers with probabilities, and again with logs if the evidence is too improbable for them.
+
+    No term exceeds 1, so what underflows cannot matter beside evidence of e⁻⁵⁰⁰ or more.
+    """
+    answer = attempt(Ring.PLAIN)
+    return answer if (answer.log_evidence or 0.0) > _SAFE_LOG else attempt(Ring.LOG_PLUS)
+
+
+def probabilities(tensor: Tensor, scope: Sequence[str], ring: Ring) -> Rows:
+    """A table of either ring, normalised, with its axes in the order of `scope`."""
+    rows = tensor.normalised(ring, scope)[0].rows()
+    return rows.exp() if ring.on_logs else rows
+
+
+@attrs.frozen(eq=False, slots=False, repr=False)
+class Network:
+    kind: ClassVar[str] = "network"
+
+    variables: Mapping[str, Variable]  # with the controls, in the spec's order
+    tables: Mapping[str, Table]  # of every variable but the controls
+    controls: Mapping[str, tuple[Variable, ...]]  # and what is known when each is chosen
+    rewards: Mapping[str, Table]
+    order: tuple[str, ...]  # parents first
+
+    def variable(self, name: str) -> Variable:
+        if name not in self.variables:
+            raise DataError(f"there is no variable {name!r}. {suggest(name, self.variables)}")
+        return self.variables[name]
+
+    def parents(self, name: str) -> tuple[Variable, ...]:
+        return self.tables[name].parents if name in self.tables else ()
+
+    @property
+    def table(self) -> Labelled:
+        """P(variable | parents), labelled."""
+        return Labelled(self.tables, lambda name: self.tables[name].labelled())
+
+    def factor(self, name: str) -> Factor:
+        """A variable's table as a `Factor`."""
+        return Factor(self.table[name], [parent.name for parent in self.parents(name)])
+
+    def __repr__(self) -> str:
+        return f"<Network: {len(self.variables)} variables>"
+
+    def ancestors(self, names: Iterable[str]) -> dict[str, None]:
+        """These variables and all above them, parents first."""
+        found, pending = set(), list(names)
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                pending += (parent.name for parent in self.parents(name))
+        return dict.fromkeys(name for name in self.order if name in found)
+
+    def separated(
+        self, some: Collection[str], others: Collection[str], given: Collection[str]
+    ) -> bool:
+        """D-separation: no path joins them in the moral graph of their ancestors, less `given`."""
+        families: dict[str, list[set[str]]] = {}
+        for name in self.ancestors([*some, *others, *given]):
+            family = {name, *(parent.name for parent in self.parents(name))} - set(given)
+            for member in family:
+                families.setdefault(member, []).append(family)
+        reached, pending = set(), [name for name in some if name not in given]
+        while pending:
+            if (name := pending.pop()) not in reached:
+                reached.add(name)
+                for family in families[name]:
+                    pending += family
+                    family.clear()
+        return reached.isdisjoint(others)
+
+    @functools.cached_property
+    def cost(self) -> int:
+        """The cells of a junction tree for the whole network, by one quick attempt."""
+        scopes = [
+            [name, *(p.name for p in table.tree.reads)] for name, table in self.tables.items()
+        ]
+        return find_order(scopes, {name: v.size for name, v in self.variables.items()}, rule=2).cost  # type: ignore[misc]
+
+    @functools.cached_property
+    def _written_out(self) -> dict[str, Array]:
+        return {}
+
+    def reduced(self, name: str, evidence: Mapping[str, int]) -> tuple[tuple[str, ...], Array]:
+        """A variable's table where the evidence holds: its remaining axes, and its cells."""
+        reads = self.tables[name].tree.reads if name in self.tables else ()
+        if name not in self._written_out:
+            table = self.tables.get(name)
+            cells = table.over(reads) if table else np.ones(self.variables[name].size)
+            self._written_out[name] = cells
+        scope = (*(parent.name for parent in reads), name)
+        cells = self._written_out[name][tuple(evidence.get(axis, slice(None)) for axis in scope)]
+        return tuple(axis for axis in scope if axis not in evidence), np.asarray(cells)
+
+    def tensors(
+        self, circuit: Circuit, names: Iterable[str], evidence: Mapping[str, int], ring: Ring
+    ) -> list[Tensor]:
+        tables = [self.reduced(name, evidence) for name in names] or [((), np.array(1.0))]
+        return [Tensor(circuit, scope, cells.shape, cells).within(ring) for scope, cells in tables]
+
+    def draw(
+        self, names: Collection[str], evidence: Mapping[str, int], count: int, seed: int
+    ) -> Iterator[tuple[dict[str, Array], Array]]:
+        """Forward samples of `names`, a part at a time, with the evidence held fixed: each
+        variable's indices, and each sample's log probability of the evidence."""
+        circuit, values, logs = Circuit(), dict[str, Rows](), []
+        for name, uniform in zip(names, circuit.inputs([1] * len(names)), strict=True):
+            if name in self.tables:
+                row = self.tables[name].at(values, circuit.join([]))
+                if name in evidence:
+                    logs.append(row[evidence[name]].log())
+            values[name] = (
+                circuit.rows(float(evidence[name])) if name in evidence else row.sample(uniform)
+            )
+        program = circuit.compile(list(values.values()), circuit.join(logs).sum(), whole=[0])
+        size = max(16, _DRAWN_CELLS // max(len(names), 1))
+        for start in range(0, count, size):
+            stream = Stream(seed, "samples", np.arange(start, min(start + size, count)))
+            rows, weights = program(stream.uniform(len(names)))
+            yield dict(zip(names, rows, strict=True)), weights[0]
+
+    def narrate(
+        self,
+        whole: Elimination,
+        tensors: Sequence[Tensor],
+        names: Collection[str],
+        evidence: Mapping[str, int],
+    ) -> list[str]:
+        """An elimination's joins and sums, in words. `tensors` are the tables of `names`."""
+        shown = {
+            n: f"{n}={self.variables[n].labels[evidence[n]]}" if n in evidence else n
+            for n in self.variables
+        }
+        sides: dict[Tensor, tuple[list[str], list[str]]] = {
+            tensor: (
+                [name],
+                [parent.name for parent in self.tables[name].tree.reads]
+                if name in self.tables
+                else [],
+            )
+            for tensor, name in zip(tensors, names, strict=False)
+        }
+
+        def said(left: Sequence[str], right: Sequence[str]) -> str:
+            return title([shown[name] for name in left], [shown[name] for name in right])
+
+        unused = [name for name in self.variables if name not in names]
+        steps = [
+            f"leave out {', '.join(unused)}: neither asked about, seen, nor above those"
+        ] * bool(unused)
+        for join in whole.joins:
+            parts = [sides[part] for part in join.parts if part in sides]
+            left = [name for part in parts for name in part[0]]
+            right = list(
+                dict.fromkeys(name for part in parts for name in part[1] if name not in left)
+            )
+            if len(parts) == 2:
+                steps.append(
+                    f"join {said(*parts[0])} with {said(*parts[1])}, giving {said(left, right)}"
+                )
+            if gone := [
+                name for name in left if name not in join.result.dims and name not in evidence
+            ]:
+                before, left = said(left, right), [name for name in left if name not in gone]
+                steps.append(
+                    f"eliminate {', '.join(gone)} from {before}, giving {said(left, right)}"
+                )
+            sides[join.result] = left, right
+        return steps

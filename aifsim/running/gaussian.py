@@ -1,0 +1,94 @@
+"""The agent of a linear-Gaussian model."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from aifsim.compute.circuit import Circuit
+from aifsim.compute.matrices import matmul
+from aifsim.compute.replay import Array, assign, halt_if
+from aifsim.model.gaussian import IMPOSSIBLE, Gaussian
+from aifsim.running.actors import Actor, ImpossibleReadingError, Mind
+from aifsim.running.timeline import Timeline
+
+
+def _shared(array: Array) -> Array:
+    """What has one lane holds for all runs, and is recorded once."""
+    return array[:, 0] if array.shape[1] == 1 else array
+
+
+class GaussianActor(Actor):
+    def _build(self, plans: bool) -> None:
+        super()._build(plans)
+        size, circuit = len(self.model.controls), Circuit()
+        if plans:
+            root = circuit.input(size, size)
+            self.spread = circuit.compile([matmul(root, root.transpose())])
+            self.sample = circuit.compile(circuit.input(size) + matmul(root, circuit.input(size)))
+        circuit = Circuit()
+        self.add = circuit.compile(circuit.input(1) + circuit.input(1))
+
+    @property
+    def recorded_rows(self) -> int:
+        return len(self.model.states) + 2 * len(self.model.controls) + 3
+
+    def mind(self, timeline: Timeline) -> GaussianMind:
+        return GaussianMind(self, timeline)
+
+
+class GaussianMind(Mind):
+    actor: GaussianActor
+
+    def __init__(self, actor: GaussianActor, timeline: Timeline) -> None:
+        super().__init__(actor, timeline)
+        self._prior: Gaussian = Gaussian(
+            *(part.copy() for part in actor.inference.initial(self.batch.numbers))
+        )
+        self.batch.applied = np.zeros((len(actor.model.controls), self.batch.lanes))
+        self._surprise = np.zeros((1, self.batch.lanes))
+        self._reported: dict[str, Array] = {}
+
+    def perceive(self, readings: Array) -> None:
+        actor, batch = self.actor, self.batch
+        self.belief, impossible, notes = actor.inference.update(
+            self._prior, readings, batch.applied, batch.numbers
+        )
+        if impossible is not None:
+            halt_if(impossible, lambda: self._refuse(int(np.argmax(impossible))))
+        batch.notes = dict(notes)
+        if "surprise" in notes:
+            assign(self._surprise, actor.add(self._surprise, notes["surprise"])[0])
+            batch.notes["free_energy_present"] = self._surprise
+
+    def _refuse(self, lane: int) -> None:
+        run, tick = int(self.batch.runs[lane]), int(self.batch.tick[0, 0])
+        raise ImpossibleReadingError(self.actor.scenario.entry.source, run, tick, IMPOSSIBLE)
+
+    def decide(self) -> Array:
+        actor, notes = self.actor, self.batch.notes
+        if not actor.planner:
+            return self.batch.applied
+        mean, gain, root = actor.planner.plan(self.belief, self.batch)
+        self._reported = {"actions": mean, "decisions/mean": mean, "decisions/gain": _shared(gain)}
+        if root is not None:
+            self._reported["decisions/cov"] = _shared(actor.spread(root)[0])
+            if actor.role.choice == "sample":
+                (self._reported["actions"],) = actor.sample(
+                    root, mean, self.choosing.normal(len(mean))
+                )
+        if "free_energy_future" in notes:
+            (notes["free_energy"],) = actor.add(self._surprise, notes["free_energy_future"])
+        return self._reported["actions"]
+
+    def report(self) -> dict[str, Array]:
+        mean, cov = self.actor.inference.marginals(self.belief)
+        return self._reported | {"beliefs/mean": mean, "beliefs/cov": _shared(cov)}
+
+    def predict(self, actions: Array) -> None:
+        assign(self.batch.applied, actions)
+        prior = self.actor.inference.predict(self.belief, actions, self.batch.numbers)
+        if any(new.shape != old.shape for new, old in zip(prior, self._prior, strict=True)):
+            self._prior = Gaussian(*prior)  # the runs' covariances have parted
+            return
+        for old, new in zip(self._prior, prior, strict=True):
+            assign(old, new)

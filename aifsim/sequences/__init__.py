@@ -1,0 +1,1 @@
+"""Inference on recorded data: filtering, smoothing, the likeliest path and learning."""

@@ -1,0 +1,137 @@
+"""Reads the model of a linear-Gaussian spec."""
+
+import numpy as np
+
+from aifsim import limits
+from aifsim.compute.replay import Array
+from aifsim.errors import LimitError
+from aifsim.model.dynamic import Timing
+from aifsim.model.gaussian import LinearModel
+from aifsim.model.numbers import Numbers
+from aifsim.spec.entries import Entry
+from aifsim.spec.expressions import Scope
+from aifsim.spec.variables import RESERVED, read_labels
+
+_SYSTEM = (
+    "states",
+    "controls",
+    "readings",
+    "A",
+    "B",
+    "C",
+    "process_cov",
+    "observation_cov",
+    "initial",
+)
+_ZERO = 1e-10  # an eigenvalue this far below zero, beside the largest, is rounding
+
+
+def read_vector(entry: Entry, names: tuple[str, ...], what: str = "state") -> Array:
+    """A list in order, or a table by name in which those left out are 0."""
+    if isinstance(entry.value, dict):
+        given = entry.table(names)
+        items = [given.get(name) for name in names]
+    elif not isinstance(entry.value, list) or len(entry.value) != len(names):
+        raise entry.mismatch(f"a list of {len(names)} numbers, one for each {what}")
+    else:
+        items = list(entry.items())
+    vector = np.array([item.fixed_number() if item else 0.0 for item in items])
+    if (np.abs(vector) > 1e100).any():
+        raise entry.error("a number must lie between -1e100 and 1e100.")
+    return vector
+
+
+def _matrix(
+    entry: Entry, rows: tuple[str, ...], columns: tuple[str, ...], kinds: tuple[str, str]
+) -> Array:
+    if not (rows and columns) and entry.value in (None, [], [[]] * len(rows)):
+        return np.zeros((len(rows), len(columns)))
+    value = entry.value
+    if not isinstance(value, list) or not all(isinstance(row, list) for row in value):
+        raise entry.mismatch(f"a {len(rows)}×{len(columns)} matrix, as a list of rows")
+    if (lengths := [len(row) for row in value]) != [len(columns)] * len(rows):
+        found = (
+            f"{len(value)}×{lengths[0]}" if len(set(lengths)) == 1 else f"rows of lengths {lengths}"
+        )
+        raise entry.error(
+            f"the shape must be {len(rows)}×{len(columns)}, a row for each {kinds[0]} and a column "
+            f"for each {kinds[1]}, but is {found}."
+        )
+    return np.array([read_vector(row, columns, kinds[1]) for row in entry.items()])
+
+
+def read_covariance(
+    entry: Entry, names: tuple[str, ...], what: str = "state", definite: bool = False
+) -> Array:
+    matrix = _matrix(entry, names, names, (what, what))
+    if not names:
+        return matrix
+    gaps = np.abs(matrix - matrix.T)
+    row, column = np.unravel_index(gaps.argmax(), gaps.shape)
+    scale = np.sqrt(np.abs(matrix.diagonal()))
+    if gaps[row, column] > 1e-9 * scale[row] * scale[column]:
+        raise entry.error(
+            f"it must be symmetric, but ({names[row]}, {names[column]}) is {matrix[row, column]:g} "
+            f"and ({names[column]}, {names[row]}) is {matrix[column, row]:g}."
+        )
+    matrix = (matrix + matrix.T) / 2
+    values = np.linalg.eigvalsh(matrix)
+    if values[0] < -_ZERO * abs(values[-1]) or (definite and not is_definite(matrix)):
+        kind = "definite" if definite else "semidefinite"
+        raise entry.error(f"it must be positive {kind}, but has the eigenvalue {values[0]:.6g}.")
+    return matrix
+
+
+def is_definite(matrix: Array) -> bool:
+    """Whatever the units of its axes."""
+    if (matrix.diagonal() <= 0).any():
+        return False
+    scale = np.sqrt(matrix.diagonal())
+    return bool(np.linalg.eigvalsh(matrix / scale / scale[:, None])[0] > _ZERO)
+
+
+def _names(entry: Entry, taken: list[str], required: bool = False) -> tuple[str, ...]:
+    if not required and not entry.value:
+        return ()
+    names = tuple(map(str, read_labels(entry)))
+    if len(names) > limits.GAUSSIAN_SIZE:
+        raise entry.error(
+            f"{len(names):,} are past the limit of {limits.GAUSSIAN_SIZE}.", LimitError
+        )
+    for name in set(names) & set(taken):
+        raise entry.error(f"the name {name!r} is taken. Choose another.")
+    return names
+
+
+def read_model(
+    spec: Entry, timing: Timing, numbers: Numbers, is_world: bool
+) -> tuple[LinearModel, Scope]:
+    system, cost, initial = spec["system"], spec["cost"], spec["system"]["initial"]
+    for key in spec["run"].table().keys() & {"trials", "until", "discount"}:
+        raise spec["run"][key].error("it has no effect on a gaussian model. Remove it.")
+    system.table(_SYSTEM)
+    cost.table(("Q", "R", "target"))
+    initial.table(("mean", "cov"))
+    states = _names(system["states"], [*RESERVED], required=True)
+    controls = _names(system["controls"], [*RESERVED, *states])
+    readings = _names(system["readings"], [*RESERVED, *controls])
+    zeros = np.zeros(len(states))
+    model = LinearModel(
+        states=states,
+        controls=controls,
+        readings=readings,
+        A=_matrix(system["A"], states, states, ("state", "state")),
+        B=_matrix(system["B"], states, controls, ("state", "control")),
+        C=_matrix(system["C"], readings, states, ("reading", "state")),
+        process_cov=read_covariance(system["process_cov"], states),
+        observation_cov=read_covariance(system["observation_cov"], readings, "reading"),
+        initial_mean=read_vector(initial["mean"], states) if initial["mean"] else zeros,
+        initial_cov=read_covariance(initial["cov"], states),
+        Q=read_covariance(cost["Q"], states) if cost else np.diag(zeros),
+        R=read_covariance(cost["R"], controls, "control", definite=True)
+        if cost
+        else np.eye(len(controls)),
+        target=read_vector(cost["target"], states) if cost["target"] else zeros,
+        timing=timing,
+    )
+    return model, spec.scope

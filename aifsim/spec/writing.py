@@ -1,0 +1,99 @@
+"""Models and arrays as the tables of a spec."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aifsim.compute.replay import Array
+from aifsim.model.variables import Variable
+from aifsim.spec.dynamic import SECTIONS
+from aifsim.spec.entries import Entry
+from aifsim.spec.overlays import Document, Keys, lookup, nested, overlay
+from aifsim.spec.scenario import Scenario
+from aifsim.spec.variables import declare, read_parameters
+
+_SPARSE_FROM = 12  # labels; a longer row that is mostly zeros names its other entries
+
+
+def written_row(row: Array, variable: Variable) -> Any:
+    if variable.size >= _SPARSE_FROM and 3 * np.count_nonzero(row) < variable.size:
+        named = {str(variable.labels[k]): float(row[k]) for k in np.flatnonzero(row)}
+        if not any(key == "*" or key.startswith("=") for key in named):
+            return named
+    return row.tolist()
+
+
+def written_table(
+    cells: Array, parents: Sequence[Variable], variable: Variable | None = None
+) -> Any:
+    """Nested by the parents' labels, down to rows over `variable`, or else to single numbers."""
+    if not parents:
+        return written_row(cells, variable) if variable else float(cells)
+    pairs = zip(parents[0].labels, cells, strict=True)
+    return {str(label): written_table(part, parents[1:], variable) for label, part in pairs}
+
+
+def written_variable(variable: Variable, parents: Sequence[Variable], cells: Array) -> Document:
+    """A variable's entry, from its (parents…, value) table."""
+    entry: Document = {"values": list(variable.labels), "depends_on": [p.name for p in parents]}
+    return {key: value for key, value in entry.items() if value} | {
+        "table": written_table(cells, parents, variable)
+    }
+
+
+def _declarations(scenario: Scenario, document: Document) -> dict[str, tuple[Keys, Entry]]:
+    """For each variable, the keys at which to change it alone, and what is said of it."""
+    spec = Entry(document, scenario.entry.source)
+    declared = declare(spec.within(read_parameters(spec, {})), SECTIONS)[0]
+    found = {}
+    for name, item in declared.items():
+        keys = tuple(map(str, item.entry.keys))
+        member = ("members", name.removeprefix(f"{keys[1]}_")) if item.entry["for_each"] else ()
+        found[name] = (*keys, *member), item.entry
+    return found
+
+
+def _own(entry: Entry) -> str:
+    """How a variable's entry refers to the variable."""
+    indices = ", ".join(entry["for_each"].table())
+    return f"{entry.keys[1]}[{indices}]" if indices else str(entry.keys[1])
+
+
+def with_tables(scenario: Scenario, arrays: Mapping[str, Array], counts: bool = False) -> Document:
+    """The scenario's document with other tables: (parents…, value), named as `Learned.name` is.
+
+    With `counts` they are the agent's Dirichlet counts, and the world keeps the tables it had.
+    """
+    model, document = scenario.model, scenario.document
+    world = lookup(document, ("environment", "model")) or {}
+    ours, theirs = (
+        _declarations(scenario, document),
+        _declarations(scenario, overlay(document, world)),
+    )
+    for label, cells in arrays.items():
+        name = label if label in ours else label.removesuffix("_initial")
+        (keys, entry), variable = ours[name], model.variables[name]
+        key = "initial" if name != label else "habit" if variable.role == "control" else "table"
+        parents, totals = model.tables[name].parents if key == "table" else (), cells.sum(axis=-1)
+        changes = {key: written_table(cells / totals[..., None], parents, variable)}
+        if parents and not entry["depends_on"]:
+            changes["depends_on"] = [_own(entry)]
+        if counts:
+            learn = "learn_initial" if key == "initial" else "learn"
+            options = entry[learn].value if isinstance(entry[learn].value, dict) else {}
+            changes[learn] = {**options, "counts": written_table(totals, parents)}
+        document = overlay(document, nested(keys, changes))
+        if counts and key != "habit" and name in theirs:
+            said = theirs[name][1].value
+            kept = {
+                k: said[k]
+                for k in (("depends_on", "table", "rules") if key == "table" else (key,))
+                if k in said
+            }
+            if not kept.keys() - {"depends_on"}:
+                kept = (
+                    {"rules": [{"then": f"={_own(entry)}"}]} if key == "table" else {key: "uniform"}
+                )
+            document = overlay(document, nested(("environment", "model", *keys), kept))
+    return document

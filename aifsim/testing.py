@@ -1,0 +1,251 @@
+"""Checks that a plugin keeps its contract. Call `check_plugin` from the plugin's own tests."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aifsim.commands.query import query
+from aifsim.errors import DataError, PluginError
+from aifsim.guard import METHODS, guarded
+from aifsim.interfaces import Batch
+from aifsim.registry import Registration, registry
+from aifsim.running.simulation import Gathered, Simulation
+from aifsim.running.trace import Trace
+from aifsim.spec.loading import Spec, SpecLike, load
+
+_RUNS = 19  # a block of vector lanes, and some over
+_TWO = ["no", "yes"]
+_SPECS: dict[str, dict[str, Any]] = {
+    "dynamic": {
+        "controls": {"move": {"values": ["left", "stay", "right"]}},
+        "factors": {
+            "place": {
+                "values": [0, 1, 2],
+                "depends_on": ["place", "move"],
+                "rules": [
+                    {"when": "move == 'stay'", "then": "=place"},
+                    {"when": "move == 'left'", "then": {"=max(place - 1, 0)": 0.8, "*": "rest"}},
+                    {"then": {"=min(place + 1, 2)": 0.9, "=place": 0.1}},
+                ],
+            },
+            "lit": {"values": _TWO, "depends_on": ["lit"], "table": [[0.9, 0.1], [0.3, 0.7]]},
+        },
+        "modalities": {
+            "marker": {
+                "values": [0, 1, 2],
+                "depends_on": ["place"],
+                "rules": [{"then": {"=place": 0.7, "*": "rest"}}],
+            },
+            "glow": {
+                "values": _TWO,
+                "depends_on": ["place", "lit"],
+                "rules": [
+                    {"when": "place == 2 and lit == 'yes'", "then": [0.1, 0.9]},
+                    {"then": [0.8, 0.2]},
+                ],
+                "preference": [0.3, 0.7],
+            },
+        },
+        "rewards": {"effort": {"depends_on": ["move"], "table": [-0.1, 0, -0.2]}},
+        "agent": {
+            "inference": "mean-field",
+            "planner": {"use": "exhaustive", "horizon": 2},
+            "choice": "sample",
+        },
+        "reference": {"inference": "exact"},
+    },
+    "gaussian": {
+        "kind": "gaussian",
+        "system": {
+            "states": ["x", "v"],
+            "controls": ["u"],
+            "readings": ["y"],
+            "A": [[1, 0.1], [0, 1]],
+            "B": [[0], [0.1]],
+            "C": [[1, 0]],
+            "process_cov": [[0.1, 0], [0, 0.1]],
+            "observation_cov": [[1]],
+            "initial": {"cov": [[1, 0], [0, 1]]},
+        },
+        "cost": {"Q": [[1, 0], [0, 1]], "R": [[1]]},
+        "reference": {"planner": "lqr"},
+    },
+    "network": {
+        "kind": "network",
+        "variables": {
+            "rain": {"values": _TWO, "table": [0.7, 0.3]},
+            "wet": {"values": _TWO, "depends_on": ["rain"], "table": [[0.9, 0.1], [0.2, 0.8]]},
+            "slip": {"values": _TWO, "depends_on": ["wet"], "table": [[0.95, 0.05], [0.6, 0.4]]},
+        },
+    },
+}
+_KEYS = {
+    "inference": "agent.inference",
+    "planner": "agent.planner",
+    "environment": "environment",
+    "metric": "metrics.checked",
+}
+
+
+def _require(holds: bool, plugin: Registration, fault: str) -> None:
+    if not holds:
+        raise PluginError(f"the {plugin.role} plugin {plugin.name!r} {fault}.")
+
+
+def _arrays(value: Any) -> list[Any]:
+    """The arrays that a method is lent."""
+    if isinstance(value, Batch):
+        return [
+            value.runs,
+            value.numbers,
+            value.tick,
+            value.clock,
+            value.trial,
+            value.last,
+            value.applied,
+        ]
+    if isinstance(value, Trace):
+        return list(value.arrays.values())
+    return (
+        [a for item in value for a in _arrays(item)]
+        if isinstance(value, tuple)
+        else [value] * isinstance(value, np.ndarray)
+    )
+
+
+def _watch(instance: Any, plugin: Registration) -> None:
+    """From now on the instance is stepped in Python, with every call checked."""
+
+    def watched(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            before = copy.deepcopy(lent := _arrays(arguments))
+            result = method(*arguments)
+            same = all(
+                np.array_equal(a, b, equal_nan=True) for a, b in zip(lent, before, strict=True)
+            )
+            _require(same, plugin, f"changes its inputs in {name}")
+            return result
+
+        return call
+
+    vars(instance)["replayable"] = False
+    guarded(instance, plugin)
+    for name in METHODS[plugin.role]:
+        vars(instance)[name] = watched(name, getattr(instance, name))
+
+
+def _run(spec: Spec, plugin: Registration, batch: int, watch: bool = False) -> Gathered:
+    scenario = spec.with_overrides({"run.batch": batch}).base
+    simulation = Simulation(scenario)
+    if watch:
+        agent, metrics = simulation.actors["agent"], simulation.metrics.get("checked", {})
+        parts = {
+            "inference": agent.inference,
+            "planner": agent.planner,
+            "environment": simulation.environment,
+        }
+        _watch(parts.get(plugin.role) or metrics[""], plugin)
+    return simulation.run(np.arange(_RUNS), scenario.settings.record, jobs=1)
+
+
+def _same(one: Gathered, other: Gathered, metric: bool) -> bool:
+    first, second = (
+        {k: v for k, v in g.metrics.items() if k.startswith("checked")} if metric else g.histories
+        for g in (one, other)
+    )
+    return first.keys() == second.keys() and all(
+        np.allclose(first[k], second[k], 1e-9, 1e-12, equal_nan=True) for k in first
+    )
+
+
+def _check_running(spec: Spec, plugin: Registration) -> None:
+    stepped, metric = _run(spec, plugin, _RUNS, watch=True), plugin.role == "metric"
+    if getattr(plugin.factory, "repeatable", True):
+        _require(
+            _same(stepped, _run(spec, plugin, _RUNS, True), metric),
+            plugin,
+            "is not deterministic. Draw from batch.stream",
+        )
+        _require(
+            _same(stepped, _run(spec, plugin, _RUNS), metric),
+            plugin,
+            "is not replayable, though it says so",
+        )
+        for batch in (1, 5):
+            _require(
+                _same(stepped, _run(spec, plugin, batch), metric),
+                plugin,
+                "gives other answers in another batch",
+            )
+
+
+def _check_query(spec: Spec, plugin: Registration, choice: dict[str, Any]) -> None:
+    last = list(spec.model.variables.values())[-1]
+    given = {last.name: last.labels[-1]}
+    together = query(spec, None, given, method=choice)
+    for name, cells in together.arrays.items():
+        _require(
+            bool((cells >= 0).all() and abs(cells.sum() - 1) < 1e-9),
+            plugin,
+            f"does not normalise {name}",
+        )
+        exact, errors = (
+            query(spec, name, given, method="enumeration").arrays[name],
+            (together.errors or {}).get(name, 0),
+        )
+        _require(
+            bool((np.abs(cells - exact) <= 1e-9 + 6 * errors).all()),
+            plugin,
+            f"is wrong about {name}",
+        )
+    again = query(spec, None, given, method=choice).arrays
+    _require(
+        all(np.array_equal(again[k], v) for k, v in together.arrays.items()),
+        plugin,
+        "is not deterministic",
+    )
+
+
+def _check_format(spec: Spec, plugin: Registration) -> None:
+    written = plugin.factory().write(spec.model, spec.resolved).encode()
+    first, second = (plugin.factory().read(written, Path("written")) for _ in range(2))
+    _require(first == second, plugin, "is not deterministic")
+    pairs = zip(spec.model.tables.values(), load(first).model.tables.values(), strict=True)
+    _require(
+        all(np.allclose(a.array(), b.array()) for a, b in pairs),
+        plugin,
+        "does not read back what it writes",
+    )
+
+
+def check_plugin(
+    role: str,
+    name: str,
+    options: Mapping[str, Any] | None = None,
+    *,
+    plugins: Iterable[str | Path] = (),
+    spec: SpecLike | None = None,
+) -> None:
+    """Raises `aifsim.PluginError` unless the plugin gives normalised output, is deterministic,
+    leaves its inputs alone, and gives the same answer in any batch.
+
+    `plugins` are files to load. `spec` replaces the small model that it is tried on.
+    """
+    files = list(plugins)
+    found = registry(files)
+    if role not in found.plugins:
+        raise DataError(f"{role!r} is not a role. Choose from {', '.join(found.plugins)}.")
+    if not (plugin := found.plugins[role].get(name)):
+        raise DataError(found.unknown(role, name))
+    choice = {"use": name, **(options or {})}
+    for kind in getattr(plugin.factory, "kinds", ["network"]):
+        tried = load(spec or _SPECS[kind], plugins=files)
+        if role == "format":
+            _check_format(tried, plugin)
+        elif role == "query":
+            _check_query(tried, plugin, choice)
+        else:
+            _check_running(tried.with_overrides({_KEYS[role]: choice, "run.ticks": 8}), plugin)

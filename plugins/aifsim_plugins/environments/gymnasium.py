@@ -1,0 +1,131 @@
+"""A Gymnasium environment as the world."""
+
+import weakref
+from typing import Any
+
+import attrs
+import numpy as np
+
+import aifsim
+from aifsim import Array, Batch, Model, Outcome
+
+
+class GymnasiumWorld(aifsim.Environment):
+    """A Gymnasium environment with discrete spaces. An episode is a trial.
+
+    The parts of its observation are the modalities, in order; those of its action, the controls.
+    """
+
+    can_end = True
+    footprint = 2**19
+    noted_rows = 1
+    model: Model
+
+    @attrs.frozen
+    class Options:
+        id: str
+        arguments: dict[str, Any] = attrs.Factory(dict)
+
+    def __init__(self, model: Model, options: Options) -> None:
+        super().__init__(model, options)
+        try:
+            import gymnasium
+        except ImportError as error:
+            raise aifsim.needs_extra("gymnasium", "this environment", error) from None
+        self._gymnasium: Any = gymnasium
+        if ":" in options.id:  # Gymnasium would import that module, and a spec never runs code
+            raise aifsim.SpecError(
+                "environment.id cannot name a module. Register it from a --plugin file."
+            )
+        with self._make() as world:
+            self._spaces = world.observation_space, world.action_space
+        for space, variables, role in zip(
+            self._spaces,
+            (model.modalities, model.controls),
+            ("modalities", "controls"),
+            strict=True,
+        ):
+            sizes = [int(part.n) for part in self._parts(space)]
+            if sizes != [variable.size for variable in variables]:
+                raise aifsim.SpecError(
+                    f"environment: {options.id} needs {role} of sizes {sizes}, and the spec's have "
+                    f"{[variable.size for variable in variables]}. Make them match, in order."
+                )
+
+    def _make(self) -> Any:
+        try:
+            return self._gymnasium.make(self.options.id, **self.options.arguments)
+        except (self._gymnasium.error.Error, TypeError, KeyError) as error:
+            raise aifsim.SpecError(
+                f"environment: Gymnasium cannot make {self.options.id!r}: {error}"
+            ) from None
+
+    def _parts(self, space: Any) -> list[Any]:
+        spaces = self._gymnasium.spaces
+        if isinstance(space, spaces.Discrete):
+            return [space]
+        if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+            sizes = (
+                space.nvec.ravel()
+                if isinstance(space, spaces.MultiDiscrete)
+                else [2] * int(np.prod(space.shape))
+            )
+            return [spaces.Discrete(size) for size in sizes]
+        if isinstance(space, spaces.Tuple | spaces.Dict):
+            return [
+                part
+                for inner in (space.values() if isinstance(space, spaces.Dict) else space)
+                for part in self._parts(inner)
+            ]
+        raise aifsim.SpecError(
+            f"environment: {self.options.id} has the space {space}, which is not discrete."
+        )
+
+    def _indices(self, space: Any, value: Any) -> list[int]:
+        spaces = self._gymnasium.spaces
+        if isinstance(space, spaces.Tuple | spaces.Dict):
+            keys = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+            return [index for key in keys for index in self._indices(space[key], value[key])]
+        return list(np.ravel(value - getattr(space, "start", 0)))
+
+    def _value(self, space: Any, indices: list[int]) -> Any:
+        """Takes what it needs from the front of `indices`."""
+        spaces = self._gymnasium.spaces
+        if isinstance(space, spaces.Dict):
+            return {key: self._value(inner, indices) for key, inner in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(self._value(inner, indices) for inner in space)
+        if isinstance(space, spaces.Discrete):
+            return indices.pop(0) + int(space.start)
+        taken = [indices.pop(0) for _ in range(int(np.prod(space.shape)))]
+        return np.array(taken, space.dtype).reshape(space.shape) + getattr(space, "start", 0)
+
+    def start(self, batch: Batch) -> None:
+        seeds = (batch.stream.uniform(1)[0] * 2**31).astype(int).tolist()
+        batch.memory["worlds"] = worlds = [self._make() for _ in seeds]
+        for world in worlds:
+            weakref.finalize(batch, world.close)
+        batch.memory["seen"] = [
+            (world.reset(seed=seed)[0], False) for world, seed in zip(worlds, seeds, strict=True)
+        ]
+
+    def observe(self, batch: Batch) -> Outcome:
+        seen = batch.memory["seen"]
+        readings = np.array(
+            [self._indices(self._spaces[0], value) for value, _ in seen], np.int32
+        ).T
+        readings[self.model.needs_action[:, None] & (batch.clock == 0)] = -1
+        return Outcome(readings, None, np.array([[ended for _, ended in seen]]))
+
+    def step(self, actions: Array, batch: Batch) -> None:
+        batch.notes["reward"] = rewards = np.zeros((1, batch.lanes))
+        for lane, (world, indices) in enumerate(
+            zip(batch.memory["worlds"], actions.T.tolist(), strict=True)
+        ):
+            if batch.last[0, lane]:
+                batch.memory["seen"][lane] = world.reset()[0], False
+            else:
+                value, rewards[0, lane], terminated, truncated, _ = world.step(
+                    self._value(self._spaces[1], indices)
+                )
+                batch.memory["seen"][lane] = value, terminated or truncated

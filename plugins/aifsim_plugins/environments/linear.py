@@ -1,0 +1,58 @@
+"""The world that follows a linear-Gaussian model."""
+
+import attrs
+import numpy as np
+
+import aifsim
+from aifsim import Array, Batch, Circuit, LinearModel, Outcome, Program
+
+
+def _affine(*matrices: Array) -> Program:
+    """The sum of each matrix times its own input."""
+    circuit = Circuit()
+    vectors = circuit.join([circuit.input(matrix.shape[1]) for matrix in matrices])
+    return circuit.compile(aifsim.matmul(np.hstack(matrices), vectors))
+
+
+class LinearWorld(aifsim.Environment):
+    """Draws states and readings from the linear-Gaussian model."""
+
+    kinds = ("gaussian",)
+    replayable = True
+    model: LinearModel
+
+    @attrs.frozen
+    class Options:
+        start: aifsim.Entry | None = None  # the first state, or { mean, cov }
+
+    def __init__(self, model: LinearModel, options: Options) -> None:
+        super().__init__(model, options)
+        mean, cov = model.initial_mean, model.initial_cov
+        if start := options.start:
+            spread = isinstance(start.value, dict) and not start.value.keys() <= set(model.states)
+            if spread:
+                start.table(("mean", "cov"))
+            mean = aifsim.read_vector(start["mean"] if spread else start, model.states)
+            cov = (
+                aifsim.read_covariance(start["cov"], model.states)
+                if spread and start["cov"]
+                else 0 * cov
+            )
+        self._begin = _affine(mean[:, None], aifsim.square_root(cov))
+        self._observe = _affine(model.C, aifsim.square_root(model.observation_cov))
+        self._step = _affine(model.A, model.B, aifsim.square_root(model.process_cov))
+
+    def start(self, batch: Batch) -> None:
+        (batch.memory["state"],) = self._begin(
+            np.ones((1, 1)), batch.stream.normal(len(self.model.states))
+        )
+
+    def observe(self, batch: Batch) -> Outcome:
+        state = batch.memory["state"]
+        return Outcome(
+            self._observe(state, batch.stream.normal(len(self.model.readings)))[0], state
+        )
+
+    def step(self, actions: Array, batch: Batch) -> None:
+        state = batch.memory["state"]
+        aifsim.assign(state, self._step(state, actions, batch.stream.normal(len(state)))[0])

@@ -1,0 +1,53 @@
+"""Metrics of a linear-Gaussian run."""
+
+import numpy as np
+
+import aifsim
+from aifsim import Array, Circuit, Trace
+
+
+def _squares(vectors: Array, weights: Array, centre: Array | float = 0.0) -> Array:
+    """(x − centre)' · weights · (x − centre), at each tick of each run."""
+    if not len(vectors):
+        return np.zeros(vectors.shape[1:])
+    circuit = Circuit()
+    offset = circuit.input(len(vectors)) - centre
+    (values,) = circuit.compile(circuit.dot(offset, aifsim.matmul(weights, offset)))(
+        vectors.reshape(len(vectors), -1)
+    )
+    return values.reshape(vectors.shape[1:])
+
+
+class _GaussianMetric(aifsim.Metric):
+    kinds = ("gaussian",)
+    automatic = True
+
+
+class Cost(_GaussianMetric):
+    """The sum over ticks of (x'Qx + u'Ru) / 2, on the true states' distance from the target."""
+
+    def measure(self, trace: Trace) -> Array | dict[str, Array]:
+        if "states" not in trace:
+            return {}
+        costs = _squares(trace["states"], trace.world.Q, trace.world.target)
+        if "actions" in trace:
+            costs += _squares(trace["actions"], trace.world.R)
+        return trace.total(costs) / 2
+
+
+class EstimationError(_GaussianMetric):
+    """The root mean square, over ticks, of the distance from the belief's mean to the true state."""
+
+    between = ("beliefs/mean", "states")
+
+    def measure(self, trace: Trace) -> Array | dict[str, Array]:
+        if not all(name in trace for name in self.between):
+            return {}
+        gaps = trace[self.between[0]] - trace[self.between[1]]
+        return np.asarray(np.sqrt(trace.mean(_squares(gaps, np.eye(len(gaps))))))
+
+
+class ControlGap(EstimationError):
+    """The root mean square, over ticks, of the distance from the agent's control to the reference's."""
+
+    between = ("actions", "reference/actions")

@@ -1,0 +1,65 @@
+"""All marginals from one pass up a junction tree and one down, planned once for the network."""
+
+import numpy as np
+
+import aifsim
+from aifsim import Answer, Circuit, Elimination, Network, Program, Request, Ring, Tensor
+
+
+class JunctionTree(aifsim.Query):
+    """Every marginal at once. The plan is reused, whatever the evidence."""
+
+    def __init__(self, model: Network, options: aifsim.Plugin.Options) -> None:
+        super().__init__(model, options)
+        self._plans: dict[tuple[Ring, tuple[str, ...]], tuple[Program, list[str]]] = {}
+        ends = np.cumsum([variable.size for variable in model.variables.values()]).tolist()
+        self._spans = {
+            v.name: slice(end - v.size, end)
+            for v, end in zip(model.variables.values(), ends, strict=True)
+        }
+        self._size = ends[-1]
+
+    def _plan(self, ring: Ring, joint: tuple[str, ...], explain: bool) -> tuple[Program, list[str]]:
+        network, circuit = self.model, Circuit()
+        # Evidence is an input: for each variable, ones at the labels that it may have.
+        allowed = circuit.inputs([variable.size for variable in network.variables.values()])
+        marks = [
+            Tensor.of(circuit, rows, [name]).within(ring)
+            for rows, name in zip(allowed, network.variables, strict=True)
+        ]
+        tensors = network.tensors(circuit, network.variables, {}, ring)
+        tree = Elimination([*tensors, *marks], joint, ring)
+        if joint:
+            outputs = [aifsim.probabilities(tree.result, joint, ring)]
+        else:
+            tables = tree.smallest_tables()
+            outputs = [
+                aifsim.probabilities(tree.posterior(tables[n], [n]), (n,), ring)
+                for n in network.variables
+            ]
+        total = tree.result.marginal((), ring).rows()
+        steps = network.narrate(tree, tensors, network.variables, {}) if explain else []
+        return circuit.compile(total if ring.on_logs else total.log(), outputs), steps
+
+    def answer(self, request: Request) -> Answer:
+        allowed = np.ones((self._size, 1))
+        for name, index in request.evidence.items():
+            allowed[self._spans[name]] = 0
+            allowed[self._spans[name].start + index] = 1
+        hidden = tuple(name for name in request.targets if name not in request.evidence)
+        joint = hidden if request.joint else ()
+
+        def attempt(ring: Ring) -> Answer:
+            if (ring, joint) not in self._plans or (
+                request.explain and not self._plans[ring, joint][1]
+            ):
+                self._plans[ring, joint] = self._plan(ring, joint, request.explain)
+            program, steps = self._plans[ring, joint]
+            total, cells = program(allowed)
+            cells = cells[:, 0]
+            posteriors = (
+                {joint: cells} if joint else {(name,): cells[self._spans[name]] for name in hidden}
+            )
+            return Answer(posteriors, float(total[0, 0]), steps=steps if request.explain else [])
+
+        return aifsim.without_underflow(attempt)
