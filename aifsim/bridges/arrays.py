@@ -192,8 +192,11 @@ def to_arrays(spec: SpecLike, scenario: str | None = None) -> dict[str, Any]:
     sensed = [c for c in model.controls if any(c in table.parents for table in sensors)]
     moves += [Table.from_dense(control, [control], np.eye(control.size)) for control in sensed]
     position = {table.name: f for f, table in enumerate(moves)}
-    # pymdp takes a factor with no parents to depend on itself.
-    reads = [[p for p in table.parents if p.role == "factor"] or [None] for table in moves]
+    # In pymdp every factor depends on itself.
+    reads = [[p for p in table.parents if p.role == "factor"] for table in moves]
+    for table, group in zip(moves, reads, strict=True):
+        if table.variable not in group:
+            group.insert(0, attrs.evolve(table.variable, role="factor"))
     acts = [[c for c in model.controls if c in table.parents] for table in moves]
     simple = [c for group in acts for c in group] == list(model.controls) and all(
         len(group) < 2 for group in acts
@@ -207,8 +210,7 @@ def to_arrays(spec: SpecLike, scenario: str | None = None) -> dict[str, Any]:
         return np.moveaxis(cells, -1, 0)
 
     def transition(f: int, counted: bool = False) -> Array:
-        own = attrs.evolve(moves[f].variable, role="factor")
-        cells = written(moves[f], [*(p or own for p in reads[f]), *acts[f]], counted)
+        cells = written(moves[f], [*reads[f], *acts[f]], counted)
         return cells[..., None] if simple and not acts[f] else cells
 
     arrays: dict[str, Any] = {
@@ -221,9 +223,7 @@ def to_arrays(spec: SpecLike, scenario: str | None = None) -> dict[str, Any]:
         "D": [model.priors[f.name].array() for f in model.factors]
         + [np.full(c.size, 1 / c.size) for c in sensed],
         "A_dependencies": [[position[p.name] for p in table.parents] for table in sensors],
-        "B_dependencies": [
-            [position[p.name] if p else f for p in group] for f, group in enumerate(reads)
-        ],
+        "B_dependencies": [[position[p.name] for p in group] for group in reads],
     }
     if not simple:
         arrays["B_action_dependencies"] = [

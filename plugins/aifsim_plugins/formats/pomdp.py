@@ -15,7 +15,22 @@ from aifsim_plugins.formats.tokens import Tokens
 _NAME = r"[A-Za-z][\w-]*+"
 _TOKEN = rf"{_NAME}|(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 _HEADER = ("discount", "values", "states", "actions", "observations")
-_RESERVED = {*_HEADER, *["T", "O", "R", "uniform", "identity", "reward", "cost", "start", "include", "exclude", "reset"]}
+_RESERVED = {
+    *_HEADER,
+    *[
+        "T",
+        "O",
+        "R",
+        "uniform",
+        "identity",
+        "reward",
+        "cost",
+        "start",
+        "include",
+        "exclude",
+        "reset",
+    ],
+}
 _WRITES = 2**29  # cells that a file's statements may set between them, wildcards included
 _EVERY = slice(None)
 Index = int | slice

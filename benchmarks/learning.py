@@ -1,0 +1,93 @@
+"""Learning and sophisticated inference on the T-maze, against pymdp. Times are for a tick of a run."""
+
+from collections.abc import Iterator
+
+import jax
+import models
+import numpy as np
+import peer
+from pymdp.planning.si import si_policy_search
+from timing import SPECS, Row, best_of
+
+import aifsim
+
+
+def _maze(**overrides: object) -> aifsim.Spec:
+    """As one long trial, since pymdp's rollout has no trials."""
+    document = aifsim.load(SPECS / "t-maze.toml").base.document
+    plain = {key: value for key, value in document.items() if key not in ("metrics", "run")}
+    return aifsim.load(plain, {"agent.inference": "mean-field"} | overrides)
+
+
+def _learning(runs: int) -> Row:
+    spec = _maze(
+        **{f"modalities.{m}.learn": {"counts": 4} for m in ("location", "outcome", "hint")},
+        **{"agent.planner.horizon": 2},
+    )
+    agent = peer.agent_of(spec, 2, runs, learn_A=True, use_param_info_gain=True)
+    work = peer.rollout_of(spec, agent, 100)
+    trace, ours, applied = (
+        work(),
+        aifsim.Agent(spec.with_overrides({"agent.inference": "mean-field-parallel"})),
+        None,
+    )
+    for tick in range(20):
+        seen = zip(spec.model.modalities, trace["observation"], strict=True)
+        ours.step({m.name: m.labels[int(o[0, tick].item())] for m, o in seen}, applied=applied)
+        applied = {"go": spec.model.controls[0].labels[int(trace["action"][0, tick, 0])]}
+    for counts, theirs in zip(aifsim.to_arrays(ours.trained())["pA"], trace["pA"], strict=True):
+        np.testing.assert_allclose(counts, theirs[0, 19], atol=0.01)
+    return Row(
+        f"T-maze learning with novelty, horizon 2, {runs} runs",
+        models.seconds_a_tick(spec, runs, 600),
+        best_of(work) / (100 * runs),
+        "pymdp",
+    )
+
+
+def _sophisticated(horizon: int, runs: int) -> Row:
+    pruning = 1 / 16
+    planner = {
+        "use": "sophisticated",
+        "horizon": horizon,
+        "backup": "softmax",
+        "prune_actions": pruning,
+        "prune_readings": pruning,
+    }
+    spec = _maze(**{"agent.planner": planner})
+    agent, ours = peer.agent_of(spec, 1, runs), aifsim.Agent(spec)
+    ours.step()
+    beliefs = [d[:, None] for d in agent.D]
+    # pymdp's time grows with the tree that it sets aside, so it gets the least that is enough.
+    for nodes in (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096):
+        search = si_policy_search(horizon, nodes, 4, pruning, pruning, entropy_stop_threshold=-1)
+        decision = search(agent, beliefs, jax.random.PRNGKey(0))[0]
+        if np.allclose(decision[0], ours.decisions["go"], atol=2e-3):
+            break
+    np.testing.assert_allclose(decision[0], ours.decisions["go"], atol=2e-3)
+    theirs = (
+        best_of(lambda: jax.block_until_ready(search(agent, beliefs, jax.random.PRNGKey(0)))) / runs
+    )
+    batch = aifsim.Batch(
+        np.arange(runs),
+        np.empty((0, runs)),
+        *np.zeros((5, 1, runs), np.int32),
+        aifsim.Stream(0, "", np.arange(runs)),
+    )
+    inference = spec.base.roles["agent"].inference[0].build(spec.model)
+    built, belief = (
+        spec.base.roles["agent"].planner.build(spec.model, inference),
+        inference.initial(batch.numbers),
+    )
+    return Row(
+        f"Sophisticated inference, horizon {horizon}, first decision, {runs} run{'s' * (runs > 1)}",
+        best_of(lambda: built.plan(belief, batch), repeats=30) / runs,
+        theirs,
+        "pymdp",
+    )
+
+
+def rows() -> Iterator[Row]:
+    yield _learning(256)
+    for horizon, runs in ((2, 1), (3, 1), (4, 1), (3, 32)):
+        yield _sophisticated(horizon, runs)

@@ -1,0 +1,79 @@
+"""Linear-Gaussian control; and one long series against statsmodels and jitted dynamax."""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas
+from dynamax.linear_gaussian_ssm import inference
+from statsmodels.tsa.statespace import kalman_filter, kalman_smoother
+from timing import SPECS, Row, best_of
+
+import aifsim
+
+
+def _rows(states: int, readings: int, ticks: int) -> Iterator[Row]:
+    random = np.random.default_rng(0)
+    A, C = (
+        0.95 * np.linalg.qr(random.normal(size=(states, states)))[0],
+        random.normal(size=(readings, states)),
+    )
+    noise, blur, series = (
+        0.1 * np.eye(states),
+        np.eye(readings),
+        random.normal(size=(ticks, readings)),
+    )
+    names = [f"y{k}" for k in range(readings)]
+    system = {"states": [f"x{k}" for k in range(states)], "readings": names, "A": A, "C": C}
+    system |= {"process_cov": noise, "observation_cov": blur, "initial": {"cov": np.eye(states)}}
+    spec, frame = (
+        aifsim.load({"kind": "gaussian", "system": system}),
+        pandas.DataFrame(series, columns=names),
+    )
+    model = kalman_smoother.KalmanSmoother(
+        readings,
+        states,
+        design=C,
+        obs_cov=blur,
+        transition=A,
+        selection=np.eye(states),
+        state_cov=noise,
+    )
+    model.bind(series)
+    model.initialize_known(np.zeros(states), np.eye(states))
+    wanted = kalman_smoother.SMOOTHER_STATE | kalman_smoother.SMOOTHER_STATE_COV
+    lean = (
+        kalman_filter.MEMORY_NO_GAIN
+        | kalman_filter.MEMORY_NO_SMOOTHING
+        | kalman_filter.MEMORY_NO_STD_FORECAST
+    )
+    parameters = inference.make_lgssm_params(
+        *map(jnp.asarray, (np.zeros(states), np.eye(states), A, noise, C, blur))
+    )
+    device = jnp.asarray(series)
+    np.testing.assert_allclose(
+        aifsim.infer(spec, frame, "smooth")["mean"], model.smooth().smoothed_state.T, atol=1e-6
+    )
+    for task, plain, function in (
+        ("smooth", lambda: model.smooth(smoother_output=wanted), inference.lgssm_smoother),
+        ("filter", lambda: model.filter(conserve_memory=lean), inference.lgssm_filter),
+    ):
+        jitted = jax.jit(lambda y, function=function: function(parameters, y))
+        ours = best_of(lambda task=task: aifsim.infer(spec, frame, task)["mean"])
+        theirs = best_of(lambda jitted=jitted: jax.block_until_ready(jitted(device)))
+        yield Row(
+            f"`{task}`, {states} states, {readings} readings × {ticks:,} ticks",
+            ours,
+            *min((best_of(plain), "statsmodels"), (theirs, "dynamax")),
+        )
+
+
+def rows() -> Iterator[Row]:
+    seconds = best_of(
+        lambda spec: aifsim.run(spec, "moderate"),
+        lambda: aifsim.load(SPECS / "regulator.toml", {"run.runs": 20_000}),
+    )
+    yield Row("The regulator: 20,000 runs × 100 ticks", seconds)
+    for case in ((2, 1, 200_000), (4, 2, 100_000), (10, 5, 50_000), (24, 8, 10_000)):
+        yield from _rows(*case)

@@ -1,0 +1,79 @@
+"""All marginals under new evidence on a loaded network, against pyAgrum and pgmpy."""
+
+import functools
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyagrum
+from pgmpy.inference import VariableElimination
+from pgmpy.readwrite import BIFReader
+from timing import SHARED, Row, best_of
+
+import aifsim
+
+NETWORKS = ("alarm", "child", "hepar2", "andes", "water", "barley", "pigs")
+_PGMPY_VARIABLES = 80  # beyond this it takes minutes
+
+
+def _plain(spec: aifsim.Spec) -> aifsim.Spec:
+    """With labels that every reader takes."""
+    variables = {
+        name: aifsim.Variable(name, tuple(f"s{k}" for k in range(v.size)))
+        for name, v in spec.model.variables.items()
+    }
+    entries = {
+        name: aifsim.written_variable(
+            variables[name], [variables[p.name] for p in table.parents], table.array()
+        )
+        for name, table in spec.model.tables.items()
+    }
+    return aifsim.load({"kind": "network", "variables": entries})
+
+
+def _row(name: str, path: Path) -> Row:
+    spec = _plain(aifsim.load(SHARED / "networks" / f"{name}.bif.gz"))
+    spec.save(path)
+    random, names = np.random.default_rng(0), list(spec.model.variables)
+    cases = [
+        {key: row[key] for key in random.choice(names, 5, replace=False).tolist()}
+        for row in aifsim.sample(spec, 10).to_dict("records")
+    ]
+    engine = pyagrum.LazyPropagation(pyagrum.loadBN(str(path)))
+
+    def ours(given: dict[str, str]) -> list[np.ndarray]:
+        return list(aifsim.query(spec, given=given).arrays.values())
+
+    def agrum(given: dict[str, str]) -> list[np.ndarray]:
+        engine.setEvidence(given)
+        engine.makeInference()
+        return [engine.posterior(key) for key in names]
+
+    for mine, theirs in zip(ours(cases[0]), agrum(cases[0]), strict=True):
+        np.testing.assert_allclose(mine, theirs.toarray(), atol=1e-5)
+    peers = {"pyAgrum": agrum}
+    if len(names) <= _PGMPY_VARIABLES and name not in ("water", "barley"):
+        query = functools.partial(
+            VariableElimination(BIFReader(str(path)).get_model()).query, show_progress=False
+        )
+        peers["pgmpy"] = lambda given: [query([key], given) for key in names if key not in given]
+    times = {
+        key: best_of(lambda f=f: list(map(f, cases))) / len(cases)
+        for key, f in (peers | {"": ours}).items()
+    }
+    fastest = min(peers, key=times.__getitem__)
+    return Row(f"{name}, 5 variables seen", times[""], times[fastest], fastest)
+
+
+def rows() -> Iterator[Row]:
+    logging.disable(logging.WARNING)
+    if not (SHARED / "networks").is_dir():
+        print(
+            f"Skipped: the bnlearn networks {', '.join(NETWORKS)} belong in {SHARED / 'networks'}, as NAME.bif.gz."
+        )
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for name in NETWORKS:
+            yield _row(name, Path(folder, f"{name}.bif"))

@@ -1,0 +1,86 @@
+"""Whole commands, from start to exit, with their peak memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from timing import SPECS, Row
+
+_PYMDP = f"""
+import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})
+import pickle, jax, jax.numpy as jnp
+from pymdp.agent import Agent
+from pymdp.envs.env import PymdpEnv
+from pymdp.envs.rollout import rollout
+arrays = pickle.load(open(sys.argv[1], "rb"))
+arrays |= {{k: [jnp.asarray(a, jnp.float32) for a in arrays[k]] for k in "ABCD"}}
+agent = Agent(**arrays, policy_len=3, num_iter=10, sampling_mode="marginal")
+world = PymdpEnv(**arrays)
+jax.block_until_ready(jax.jit(lambda a, k: rollout(a, world, 599, k))(agent, jax.random.PRNGKey(0)))
+"""
+_EXPORT = "import aifsim, pickle, sys; pickle.dump(aifsim.to_arrays(sys.argv[1]), open(sys.argv[2], 'wb'))"
+
+
+def measured(*arguments: object, repeats: int = 3, **environment: str) -> tuple[float, str]:
+    """The least time, and the peak memory."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        command = [sys.executable, *map(str, arguments)]
+        child = subprocess.Popen(
+            command,
+            env=os.environ | environment,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        times.append(time.perf_counter() - start)
+        if status:
+            raise RuntimeError(f"{command} failed")
+    return min(times), f"{usage.ru_maxrss / (1e6 if sys.platform == 'darwin' else 976.6):.0f} MB"
+
+
+def rows() -> Iterator[Row]:
+    roomba, apartment = (
+        ("-m", "aifsim", "run", SPECS / name) for name in ("roomba.toml", "apartment.toml")
+    )
+    one = (*roomba, "--scenario", "main", "--runs", 1)
+    with tempfile.TemporaryDirectory() as folder:
+        measured("-c", _EXPORT, SPECS / "roomba.toml", Path(folder, "arrays"), repeats=1)
+        theirs, their_peak = measured("-c", _PYMDP, Path(folder, "arrays"))
+        first, peak = measured(*one, repeats=1, NUMBA_CACHE_DIR=folder)
+    yield Row("The first run ever, compiling", first, theirs, "pymdp", peak)
+    seconds, peak = measured(*one)
+    yield Row(
+        "One 600-tick Roomba run, reference watching",
+        seconds,
+        theirs,
+        "pymdp",
+        f"{peak}; pymdp {their_peak}",
+    )
+    commands = {
+        "`aifsim --help`": ("-m", "aifsim", "--help"),
+        "The Roomba study: 5 × 100 runs × 600 ticks": roomba,
+        "The same, with `--report`": (
+            *roomba,
+            "--report",
+            Path(tempfile.gettempdir(), "aifsim-benchmark.html"),
+        ),
+        "100 rooms, horizon 2, 100 ticks": (
+            *apartment,
+            "--set",
+            "parameters.n=100",
+            "--set",
+            "agent.planner.horizon=2",
+            "--ticks",
+            100,
+        ),
+        "100,000 Roomba runs, metrics only": (*one, "--runs", 100_000, "--set", "run.record=[]"),
+    }
+    for work, arguments in commands.items():
+        seconds, peak = measured(*arguments, repeats=1 if "100,000" in work else 3)
+        yield Row(work, seconds, note=peak)
