@@ -70,7 +70,9 @@ from .model.factor import Factor as Factor
 from .model.forecast import CircuitForecaster as CircuitForecaster
 from .model.forecast import Forecaster as Forecaster
 from .model.forecast import Question as Question
-from .model.forecast import Weigh as Weigh
+from .model.forecast import Expect as Expect
+from .model.forecast import by_weights as by_weights
+from .model.outcomes import Outcomes as Outcomes
 from .model.gaussian import Conditioning as Conditioning
 from .model.gaussian import Control as Control
 from .model.gaussian import Gaussian as Gaussian

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,12 @@ from aifsim.running.timeline import Timeline
 from aifsim.spec.scenario import Scenario
 
 _SLICE_SECONDS = 0.05  # between chances to show progress or to be interrupted
+# Gives the array for a history's name, shape and type; or None, if nobody will read it.
+Storage = Callable[[str, tuple[int, ...], Any], Array | None]
+
+
+def fresh_storage(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+    return np.zeros(shape, dtype)
 
 
 class Scheduler:
@@ -24,7 +31,9 @@ class Scheduler:
         actors: Mapping[str, Actor],
         runs: Array,
         ticks: int,
+        storage: Storage = fresh_storage,
     ) -> None:
+        self._storage = storage
         self.environment, self.ticks = environment, ticks
         self.timeline = Timeline(scenario, runs, environment.can_end)
         self.world = self.timeline.batch("environment")
@@ -68,13 +77,13 @@ class Scheduler:
         between(1)
         while done < self.ticks and not self.timeline.finished:
             count, start = min(stride, self.ticks - done), time.perf_counter()
-            if self.timeline.ends_early:
-                count = min(count, 1 + done // 8)  # few ticks go to waste after the last trial
             advance(count)
             done += count
             between(count)
             pace = (time.perf_counter() - start) / count
             stride = max(1, min(16 * count, int(_SLICE_SECONDS / max(pace, 1e-9))))
+            if self.timeline.ends_early:  # little time goes to waste after the last trial
+                stride = min(stride, max(1 + done // 8, int(0.002 / max(pace, 1e-9))))
         between(self.ticks - done)
         return done
 
@@ -88,7 +97,10 @@ class Scheduler:
                 continue
             key, rows = prefix + name, array.reshape(len(array), -1)
             if key not in self.history:
-                self.history[key] = np.zeros((len(rows), self.ticks, rows.shape[1]), rows.dtype)
+                history = self._storage(key, (len(rows), self.ticks, rows.shape[1]), rows.dtype)
+                if history is None:
+                    continue
+                self.history[key] = history
                 if array.ndim == 1:
                     self.shared.add(key)
             elif key in self.shared and array.ndim == 2:  # the runs have parted

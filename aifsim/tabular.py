@@ -162,11 +162,11 @@ class Sheet:
         if (
             column.dtype.kind in "iu"
             and variable.labels == tuple(range(variable.size))
-            and not column.hasnans
+            and (isinstance(column.dtype, np.dtype) or not column.hasnans)
         ):
-            indices = column.to_numpy()
-            if indices.min() >= 0 and indices.max() < variable.size:
-                return np.asarray(indices, np.int32)
+            indices = np.asarray(column.to_numpy(), np.int64)
+            if indices.view(np.uint64).max() < variable.size:  # a negative one is huge there
+                return indices.astype(np.int32)
         codes, cells = self.groups(variable.name)
         indices = [-1 if not cell else self._match(cell, variable) for cell in cells]
         for code, index in enumerate(indices):

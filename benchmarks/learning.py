@@ -1,5 +1,7 @@
 """Learning and sophisticated inference on the T-maze, against pymdp. Times are for a tick of a run."""
 
+import contextlib
+import io
 from collections.abc import Iterator
 
 import jax
@@ -58,13 +60,15 @@ def _sophisticated(horizon: int, runs: int) -> Row:
     agent, ours = peer.agent_of(spec, 1, runs), aifsim.Agent(spec)
     ours.step()
     beliefs = [d[:, None] for d in agent.D]
+    # pymdp prunes again between levels, so its decisions differ a little once anything is pruned.
     # pymdp's time grows with the tree that it sets aside, so it gets the least that is enough.
     for nodes in (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096):
         search = si_policy_search(horizon, nodes, 4, pruning, pruning, entropy_stop_threshold=-1)
-        decision = search(agent, beliefs, jax.random.PRNGKey(0))[0]
-        if np.allclose(decision[0], ours.decisions["go"], atol=2e-3):
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints when it runs out of nodes
+            decision = jax.block_until_ready(search(agent, beliefs, jax.random.PRNGKey(0))[0])
+        if np.allclose(decision[0], ours.decisions["go"], atol=0.01):
             break
-    np.testing.assert_allclose(decision[0], ours.decisions["go"], atol=2e-3)
+    np.testing.assert_allclose(decision[0], ours.decisions["go"], atol=0.01)
     theirs = (
         best_of(lambda: jax.block_until_ready(search(agent, beliefs, jax.random.PRNGKey(0)))) / runs
     )

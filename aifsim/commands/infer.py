@@ -77,7 +77,11 @@ class Inferred(Mapping[str, xarray.DataArray]):
         if self.model.kind == "gaussian":
             axes = dict.fromkeys(("state", "state_other")[: cells.ndim - 1], self.model.states)
         elif self.task == "viterbi":
-            cells, axes = np.array(self.model.variables[name].labels)[cells], {}
+            labels = self.model.variables[name].labels
+            cells, axes = (
+                cells if labels == tuple(range(len(labels))) else np.array(labels)[cells],
+                {},
+            )
         else:
             axes = {name: self.model.variables[name].labels}
         coords: dict[str, Any] = {dim: list(labels) for dim, labels in axes.items()}

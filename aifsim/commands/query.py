@@ -244,7 +244,7 @@ def most_probable(
             model.tensors(circuit, model.order, evidence, Ring.MAX_PLUS), (), Ring.MAX_PLUS
         )
         tensors = [whole.result, *(part for join in whole.joins for part in join.parts)]
-        computed = [tensor for tensor in tensors if isinstance(tensor.cells, int)]
+        computed = [tensor for tensor in tensors if tensor.constants is None]
         outputs = circuit.compile(*([tensor.rows()] for tensor in computed))()
     except LimitError as error:
         raise LimitError(

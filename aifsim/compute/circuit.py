@@ -1,7 +1,7 @@
 """Circuits: arithmetic written once, as on arrays, and then run on any number of lanes.
 
-A circuit is data for one kernel, so building one compiles nothing. Equal instructions are
-merged, products with a known 0 or 1 are folded, and what no output needs is dropped.
+A circuit is data for one kernel, so building one compiles nothing. Equal values are
+computed once, products with a known 0 or 1 are folded, and what no output needs is dropped.
 """
 
 from __future__ import annotations
@@ -11,11 +11,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from aifsim.compute.program import SHIFT, Instruction, Output, Program
+from aifsim.compute.assembly import SHIFT, Instruction
+from aifsim.compute.program import Output, Program
 from aifsim.compute.replay import Array
 from aifsim.kernels import codes
 
 ZERO, ONE = 0, 1  # the two fixed registers
+# Functions that give zero when so many of their first operands are.
+_ZERO_FROM = {codes.DIVIDE: 1, codes.XLOGX: 1, codes.ADD: 2, codes.SUBTRACT: 2}
 Operand: TypeAlias = "Rows | Array | float"
 
 
@@ -115,16 +118,20 @@ class Rows:
         return self.circuit.dot(self, 0.0, codes.MAX_PLUS)
 
     def log_sum_exp(self) -> Rows:
-        return self.circuit.dot(self, 0.0, codes.LOG_PLUS)
+        top = self.max()
+        return self.circuit.map(codes.EXP, self, top[..., None]).sum().log() + top
 
     def cumulative(self) -> Rows:
         """The running totals of a vector."""
         return self.circuit.emit(codes.CUMULATE, len(self), self.ids)
 
     def softmax(self) -> tuple[Rows, Rows]:
-        """A vector of logits as probabilities, and the log of their normaliser."""
-        result = self.circuit.emit(codes.SOFTMAX, len(self) + 1, self.ids)
-        return result[:-1], result[-1]
+        """A vector of logits as probabilities, and the log of their normaliser.
+
+        Only a logit of -inf gives exactly 0.
+        """
+        weights = self.circuit.map(codes.EXP, self, self.max())
+        return self.circuit.map(codes.SHARE, weights, weights.sum(), self), self.log_sum_exp()
 
     def sample(self, uniform: Rows) -> Rows:
         """The first index whose cumulative probability exceeds `uniform`."""
@@ -150,6 +157,7 @@ class Circuit:
     def __init__(self) -> None:
         self._instructions = [Instruction(codes.CONSTANT, 2, np.empty(0, np.int64), frozenset())]
         self._known: dict[tuple[int, int, bytes], int] = {}
+        self._values: dict[tuple[int, ...], dict[bytes, int]] = {}
         self._pool: list[Array] = []
         self._pooled: dict[bytes, int] = {}
         self._pool_size = 0
@@ -202,8 +210,12 @@ class Circuit:
         ids = np.array(numbers == 1, np.int64)
         other = (numbers != 0) & (numbers != 1)
         if other.any():
-            distinct = numbers[other]
-            ids[other] = self.emit(codes.CONSTANT, len(distinct), self.pooled(distinct)).ids
+            cells = numbers[other]
+
+            def add(new: Array) -> Rows:
+                return self.emit(codes.CONSTANT, int(new.sum()), self.pooled(cells[new]))
+
+            ids[other] = self._shared((codes.CONSTANT,), cells.view("V8").tolist(), add)
         return Rows(self, ids)
 
     def join(self, parts: Sequence[Operand]) -> Rows:
@@ -219,8 +231,27 @@ class Circuit:
         triples = np.zeros((*ids[0].shape, 3), np.int64)
         for column, operand in enumerate(ids):
             triples[..., column] = operand
-        result = self.emit(codes.MAP, ids[0].size, function, triples, merge=merge)
-        return result.reshape(*ids[0].shape)
+        triples = triples.reshape(-1, 3)
+
+        def add(new: Array | slice) -> Rows:
+            return self.emit(codes.MAP, len(triples[new]), function, triples[new], merge=merge)
+
+        if function == codes.COPY:  # it exists to give consecutive registers
+            return add(slice(None)).reshape(*ids[0].shape)
+        result = np.full(len(triples), ZERO)
+        # What is known to be zero stays so, which spares the work on a table's structural zeros.
+        left = (
+            triples[:, : _ZERO_FROM[function]].any(axis=1)
+            if function in _ZERO_FROM
+            else slice(None)
+        )
+        if function == codes.WHERE:
+            left = triples[:, 1:].any(axis=1)
+        triples = np.ascontiguousarray(triples[left])
+        result[left] = self._shared(
+            (codes.MAP, function), triples.view("V24").ravel().tolist(), add
+        )
+        return Rows(self, result.reshape(ids[0].shape))
 
     def dot(self, a: Rows, b: Operand, ring: int = codes.PLAIN) -> Rows:
         """Σ a·b over the last axis."""
@@ -236,7 +267,7 @@ class Circuit:
     ) -> Rows:
         """`count` sums: term k is a[k]·b[k], and belongs to sum owners[k]. Owners ascend."""
         pooled = not isinstance(b, Rows)
-        left, right = a.ids, b.ids if isinstance(b, Rows) else b
+        left, right = a.ids, b.ids if isinstance(b, Rows) else b.astype(np.float64, copy=False)
         ids = np.zeros(count, np.int64)
         if ring <= codes.GUARDED:
             kept = (left != ZERO) & (right != ZERO)
@@ -244,22 +275,54 @@ class Circuit:
                 owners, left, right = owners[kept], left[kept], right[kept]
         lengths = np.bincount(owners, minlength=count)
         computed = lengths > (0 if ring <= codes.GUARDED else -1)
-        if ring <= codes.GUARDED:
-            unit = right == ONE if pooled else (right == ONE) | (left == ONE)
+        if ring <= codes.GUARDED or pooled:
+            unit = right == (ring <= codes.GUARDED) if pooled else (right == ONE) | (left == ONE)
             alias = unit & (lengths[owners] == 1)
             if alias.any():
                 ids[owners[alias]] = left[alias] if pooled else np.maximum(left, right)[alias]
                 computed[owners[alias]] = False
                 left, right = left[~alias], right[~alias]
         if computed.any():
-            if pooled:
-                uniform = bool((right == right[:1]).all())
-                start = self.pooled(right[:1] if uniform else right)
-                right = start + np.arange(len(right)) * (not uniform)
-            ends = 2 * np.cumsum(lengths[computed])
-            pairs = np.column_stack([left, right])
-            ids[computed] = self.emit(codes.SUMS, len(ends), [ring, pooled], ends, pairs).ids
+            ids[computed] = self._new_sums(lengths[computed], left, right, ring, pooled)
         return Rows(self, ids)
+
+    def _new_sums(
+        self, lengths: Array, left: Array, right: Array, ring: int, pooled: bool
+    ) -> Array:
+        pairs = np.column_stack([left, right.view(np.int64)]).tobytes()
+        ends = (16 * np.cumsum(lengths)).tolist()
+        keys = [pairs[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+        def add(new: Array) -> Rows:
+            terms = np.repeat(new, lengths)
+            cells = right[terms]
+            if pooled:
+                uniform = bool((cells == cells[:1]).all())
+                cells = self.pooled(cells[:1] if uniform else cells) + np.arange(len(cells)) * (
+                    not uniform
+                )
+            layout = (
+                [ring, pooled],
+                2 * np.cumsum(lengths[new]),
+                np.column_stack([left[terms], cells]),
+            )
+            return self.emit(codes.SUMS, int(new.sum()), *layout, merge=False)
+
+        return self._shared((codes.SUMS, ring, pooled), keys, add)
+
+    def _shared(
+        self, kind: tuple[int, ...], keys: list[bytes], add: Callable[[Array], Rows]
+    ) -> Array:
+        """The register of each key's value. `add` computes those in a mask, which are new."""
+        known = self._values.setdefault(kind, {})
+        fresh = {key: row for row, key in reversed(list(enumerate(keys))) if key not in known}
+        if fresh:
+            new = np.zeros(len(keys), bool)
+            new[list(fresh.values())] = True
+            known.update(
+                zip(sorted(fresh, key=fresh.__getitem__), add(new).ids.tolist(), strict=True)
+            )
+        return np.array([known[key] for key in keys], np.int64)
 
     def lookup(self, choices: Rows | Array, index: Rows) -> Rows:
         """choices[index], where each lane has its own index. It is clipped to the choices."""

@@ -8,7 +8,6 @@ from aifsim.compute.circuit import Rows
 from aifsim.compute.replay import Array
 from aifsim.compute.tensors import Tensor, contract
 
-_LISTED_TERMS = 512  # a smaller product lists its terms, which lets zeros and ones fold away
 _NEGLIGIBLE = 4e-15  # a pivot this small beside its diagonal entry is rounding
 
 
@@ -21,13 +20,9 @@ def matmul(*factors: Rows | Array) -> Rows:
         product: Rows | Array
         if not isinstance(left, Rows) and not isinstance(right, Rows):
             product = left @ right
-        elif left.shape[0] * right.shape[0] * right.shape[1] > _LISTED_TERMS:
+        else:
             pair = Tensor.of(circuit, left, "ij"), Tensor.of(circuit, right, "jk")
             product = contract(*pair, ("i", "k")).rows("ik", copy=False)
-        elif isinstance(left, Rows):
-            product = circuit.dot(left[:, None], right.transpose()[None])
-        else:
-            product = circuit.dot(circuit.rows(right).transpose()[None], left[:, None])
         result = product if len(result.shape) == 2 else product[:, 0]
     return circuit.rows(result)
 

@@ -6,6 +6,7 @@ Arrays are float64 or int32, with lanes on the last, contiguous axis.
 """
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
@@ -29,7 +30,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_NO_COUNTER = np.zeros(1, np.int32)
+_NO_COUNTER = np.zeros(64, np.int32)[32:33]  # alone on its cache line: every thread reads it
 _KEPT_SCRATCH = 2**25  # cells; a larger workspace is given back after its call
 
 
@@ -38,7 +39,8 @@ def cores() -> int:
 
 
 def address(array: Array) -> int:
-    return array.ctypes.data
+    """`array.ctypes.data`, ten times as fast: in NumPy's C struct it follows the object's header."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 @functools.cache
@@ -53,7 +55,7 @@ def kernel() -> Callable[[int, int, int, int, int], int]:
 
 def _execute(steps: Array, cells: int, times: int) -> int:
     if _thread.scratch.size < cells + 8:
-        _thread.scratch = np.empty(cells + 8)
+        _thread.scratch = np.zeros(cells + 8)
         _thread.scratch_address = -(-address(_thread.scratch) // 64) * 64  # on a cache line
     halted = kernel()(address(steps), len(steps), _thread.scratch_address, cells, times)
     if cells > _KEPT_SCRATCH:
@@ -167,6 +169,18 @@ def halt_if(flags: Array, handler: Callable[[], None]) -> None:
         handler()
 
 
+@contextlib.contextmanager
+def idle_where(flags: Array) -> Iterator[None]:
+    """Marks work that is of no use to lanes whose int32 flag is set. If all are, a replay skips it."""
+    if (replay := _thread.recording) is None:
+        yield
+        return
+    launch(codes.SKIP, [address(flags), flags.size, 0], (flags,))
+    end = len(replay._steps) - 1
+    yield
+    replay._steps[end] = len(replay._steps)
+
+
 class Stopwatch:
     """Adds up the time spent inside `with` blocks, replayed or not."""
 
@@ -191,6 +205,10 @@ class Stream:
         digest = hashlib.blake2b(f"{seed} {role}".encode(), digest_size=8).digest()
         self._state = np.array([int.from_bytes(digest, "little", signed=True), 0], np.int64)
         self._runs = np.ascontiguousarray(runs, np.int64)
+
+    def fork(self, label: object, runs: Array) -> "Stream":
+        """A stream of its own for each label. Use one where the count of draws may vary."""
+        return Stream(int(self._state[0]), str(label), runs)
 
     def uniform(self, rows: int) -> Array:
         """(rows, lane) numbers in [0, 1)."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -20,6 +20,7 @@ from aifsim.errors import LimitError, amount, memory
 from aifsim.kernels import codes
 
 Dim: TypeAlias = Hashable
+_LISTED_TERMS = 96  # so few are quicker as listed sums, which also fold and share
 _STAGED_CELLS = 2048  # a larger table loses one variable at a time, so marginals share work
 
 
@@ -38,12 +39,12 @@ class Ring(enum.IntEnum):
 
 @attrs.frozen(eq=False)
 class Tensor:
-    """A table with named axes: consecutive registers of a circuit, or a constant array."""
+    """A table with named axes."""
 
     circuit: Circuit
     dims: tuple[Dim, ...]
     shape: tuple[int, ...]
-    cells: int | Array
+    cells: int | Rows | Array  # the first of consecutive registers, any registers, or constants
     # The log of the least factor multiplied in since the last rescaling.
     shrinkage: float = 0.0
 
@@ -54,10 +55,11 @@ class Tensor:
         if not isinstance(values, Rows):
             least = values.min(where=values > 0, initial=1.0)
             return cls(circuit, tuple(dims), values.shape, values, math.log(least))
-        ids = values.ids.ravel()
-        if not (np.diff(ids) == 1).all():
-            ids = circuit.map(codes.COPY, values).ids.ravel()
-        return cls(circuit, tuple(dims), values.shape, int(ids[0]), shrinkage)
+        return cls(circuit, tuple(dims), values.shape, values, shrinkage)
+
+    @property
+    def constants(self) -> Array | None:
+        return self.cells if isinstance(self.cells, np.ndarray) else None
 
     @property
     def size(self) -> int:
@@ -70,7 +72,7 @@ class Tensor:
     def rows(self, dims: Sequence[Dim] | None = None, copy: bool = True) -> Rows:
         """The cells, with axes in the order `dims`. A large table is copied into that order."""
         if not isinstance(self.cells, int):
-            rows = self.circuit.rows(self.cells)
+            rows = self.circuit.rows(self.cells).reshape(*self.shape)
         elif copy and dims is not None and tuple(dims) != self.dims and self.size > _STAGED_CELLS:
             return _dense(self, _unit(self.circuit, Ring.PLAIN), list(dims), Ring.PLAIN).rows()
         else:
@@ -82,10 +84,10 @@ class Tensor:
         """A table of probabilities as `ring` takes it, and with no claim on rescaling."""
         if not ring.on_logs:
             return attrs.evolve(self, shrinkage=0.0)
-        if isinstance(self.cells, int):
+        if self.constants is None:
             return Tensor.of(self.circuit, self.rows().log(), self.dims)
         with np.errstate(divide="ignore"):
-            return attrs.evolve(self, cells=np.asarray(np.log(self.cells)), shrinkage=0.0)
+            return attrs.evolve(self, cells=np.asarray(np.log(self.constants)), shrinkage=0.0)
 
     def renamed(self, names: Mapping[Dim, Dim]) -> Tensor:
         return attrs.evolve(self, dims=tuple(names.get(dim, dim) for dim in self.dims))
@@ -108,14 +110,18 @@ class Tensor:
         total = self.marginal((), ring).rows()
         scale = (total > -math.inf).choose(-total, 0.0) if ring.on_logs else 1.0 / total
         order = list(self.dims if dims is None else dims)
-        scaled = _dense(self._in_registers(), Tensor.of(self.circuit, scale, ()), order, ring)
+        scaled = _dense(self, Tensor.of(self.circuit, scale, ()), order, ring)
         return attrs.evolve(scaled, shrinkage=0.0), total if ring.on_logs else total.log()
 
-    def _in_registers(self) -> Tensor:
-        if isinstance(self.cells, int):
-            return self
-        start = self.circuit.pooled(self.cells)
-        return attrs.evolve(self, cells=self.circuit.instruction(codes.CONSTANT, self.size, start))
+    def _first_register(self) -> int:
+        """Of consecutive registers that hold the cells."""
+        circuit, cells = self.circuit, self.cells
+        if isinstance(cells, np.ndarray):
+            return circuit.instruction(codes.CONSTANT, self.size, circuit.pooled(cells))
+        if isinstance(cells, Rows):
+            in_order = (np.diff(cells.ids.ravel()) == 1).all()
+            return int((cells if in_order else circuit.map(codes.COPY, cells)).ids.flat[0])
+        return cells
 
     def _steps(self, dims: Sequence[Dim]) -> list[int]:
         """How far apart neighbouring cells are along each of `dims`; 0 for an axis it lacks."""
@@ -131,9 +137,8 @@ def _unit(circuit: Circuit, ring: Ring) -> Tensor:
 
 def contract(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring = Ring.PLAIN) -> Tensor:
     """The product of two tables, with every axis that is not in `keep` summed out."""
-    a, b = sorted((a, b), key=lambda t: (isinstance(t.cells, int), t.size), reverse=True)
-    a = a._in_registers()
-    if not isinstance(b.cells, int):
+    a, b = sorted((a, b), key=lambda t: (t.constants is None, t.size), reverse=True)
+    if isinstance(b.cells, np.ndarray):
         present = b.cells > -math.inf if ring.on_logs else b.cells != 0
         if 2 * np.count_nonzero(present) <= b.size:
             return _sparse(a, b, b.cells, keep, ring)
@@ -143,7 +148,38 @@ def contract(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring = Ring.PLAI
         b = attrs.evolve(b, dims=dims, shape=cells.shape, cells=cells)
     large, small = (a, b) if a.size >= b.size else (b, a)
     order = [dim for dim in small.dims if dim not in large.dims] + list(large.dims)
-    return _dense(a, b, [dim for dim in order if dim in keep], ring)
+    return _dense(a, b, _best_run_last([dim for dim in order if dim in keep], a, b), ring)
+
+
+def _runs(grid: Iterable[tuple[int, ...]]) -> list[tuple[tuple[int, ...], list[int]]]:
+    """Merges neighbouring axes, each (size, *steps), that every operand walks as one.
+
+    With each merged axis come the positions of those that it stands for.
+    """
+    runs: list[tuple[tuple[int, ...], list[int]]] = []
+    for position, (size, *steps) in enumerate(grid):
+        if runs and all(
+            outer == size * step for outer, step in zip(runs[-1][0][1:], steps, strict=True)
+        ):
+            runs[-1] = (runs[-1][0][0] * size, *steps), [*runs[-1][1], position]
+        else:
+            runs.append(((size, *steps), [position]))
+    return runs or [((1, 0, 0, 0), [])]
+
+
+def _merit(axis: tuple[int, ...]) -> float:
+    """How well one lane runs along an axis: it wants many cells, next to each other."""
+    return min(axis[0], 2 * codes.WIDE) / (1 + sum(step > 1 for step in axis[1:]))
+
+
+def _best_run_last(dims: list[Dim], *operands: Tensor) -> list[Dim]:
+    """An order for a result's axes in which it, too, is contiguous along the best axis."""
+    sizes = {dim: size for tensor in operands for dim, size in tensor.sizes.items()}
+    runs = _runs(
+        zip((sizes[dim] for dim in dims), *(t._steps(dims) for t in operands), strict=True)
+    )
+    best = max(reversed(runs), key=lambda run: _merit(run[0]))[1]
+    return [dim for k, dim in enumerate(dims) if k not in best] + [dims[k] for k in best]
 
 
 def _offsets(sizes: Sequence[int], *steps: Sequence[int]) -> Array:
@@ -168,14 +204,23 @@ def _dense(a: Tensor, b: Tensor, dims: list[Dim], ring: Ring) -> Tensor:
     summed = [dim for dim in sizes if dim not in dims]
     pairs = _offsets([sizes[dim] for dim in summed], a._steps(summed), b._steps(summed))
     grid = zip(out.shape, out._steps(dims), a._steps(dims), b._steps(dims), strict=True)
-    return _emit(out, a, b.cells, ring, list(grid), 0, np.array([len(pairs)]), pairs)
+    return _emit(
+        out,
+        a,
+        b if b.constants is None else b.constants,
+        ring,
+        list(grid),
+        0,
+        np.array([len(pairs)]),
+        pairs,
+    )
 
 
 def _sparse(a: Tensor, b: Tensor, values: Array, keep: Collection[Dim], ring: Ring) -> Tensor:
     """A sum for each kept cell of the constant `b`, over its non-zero entries only."""
     kept = [dim for dim in b.dims if dim in keep]
     order = kept + [dim for dim in b.dims if dim not in keep]
-    free = [dim for dim in a.dims if dim not in b.dims and dim in keep]
+    free = _best_run_last([dim for dim in a.dims if dim not in b.dims and dim in keep], a)
     summed = [dim for dim in a.dims if dim not in b.dims and dim not in keep]
     out = _result(a, b, kept + free)
     values = np.atleast_1d(values.transpose([b.dims.index(dim) for dim in order]))
@@ -195,7 +240,7 @@ def _sparse(a: Tensor, b: Tensor, values: Array, keep: Collection[Dim], ring: Ri
 def _emit(
     out: Tensor,
     a: Tensor,
-    b: int | Array,
+    b: Tensor | Array,
     ring: Ring,
     grid: Sequence[tuple[int, ...]],
     row_step: int,
@@ -203,18 +248,27 @@ def _emit(
     pairs: Array,
 ) -> Tensor:
     """`grid` has, for each axis, its size and the steps of out, a and b."""
-    axes: list[tuple[int, ...]] = [(1, 0, 0, 0)]
-    for size, *steps in grid:
-        if all(outer == size * step for outer, step in zip(axes[-1][1:], steps, strict=True)):
-            axes[-1] = (axes[-1][0] * size, *steps)
-        else:
-            axes.append((size, *steps))
-    inner = max(
-        reversed(axes), key=lambda axis: min(axis[0], 16) / (1 + sum(s > 1 for s in axis[1:]) / 4)
-    )
+    axes = [axis for axis, _ in _runs(grid)]
+    inner = max(reversed(axes), key=_merit)
     axes.remove(inner)
     outer = _offsets(*zip(*axes, strict=True)) if axes else np.zeros((1, 3), np.int64)
-    pooled = not isinstance(b, int)
-    head = [a.cells, b if isinstance(b, int) else out.circuit.pooled(b), len(ends), row_step]
+    circuit, terms = out.circuit, len(pairs) * len(outer) * inner[0]
+    if terms <= (_LISTED_TERMS if inner[0] >= codes.WIDE // 2 else 16 * _LISTED_TERMS):
+        cells = (outer[:, None] + np.arange(inner[0])[:, None] * inner[1:]).reshape(-1, 1, 3)
+        rows = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0)) * row_step
+        owners, left, right = (cells + np.column_stack([rows, pairs])).reshape(-1, 3).T
+        order = np.argsort(owners, kind="stable")
+        second = (b.rows() if isinstance(b, Tensor) else b).reshape(-1)[right[order]]
+        sums = circuit.sums(
+            out.size, owners[order], a.rows().reshape(-1)[left[order]], second, ring
+        )
+        return attrs.evolve(out, cells=sums.reshape(*out.shape))
+    pooled = not isinstance(b, Tensor)
+    head = [
+        a._first_register(),
+        b._first_register() if isinstance(b, Tensor) else circuit.pooled(b),
+        len(ends),
+        row_step,
+    ]
     parts = [*head, *inner, len(outer)], outer, [ring, pooled], 2 * ends, pairs
-    return attrs.evolve(out, cells=out.circuit.instruction(codes.CONTRACT, out.size, *parts))
+    return attrs.evolve(out, cells=circuit.instruction(codes.CONTRACT, out.size, *parts))

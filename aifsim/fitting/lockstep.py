@@ -9,7 +9,7 @@ from scipy import optimize
 
 from aifsim.compute.replay import Array
 
-_OPTIONS = {"ftol": 1e-11, "gtol": 1e-4, "maxiter": 200}
+_OPTIONS = {"ftol": 1e-10, "gtol": 1e-4, "maxiter": 200}
 
 
 def minimise_together(

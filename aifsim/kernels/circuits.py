@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from aifsim.kernels import codes
-from aifsim.kernels.compiling import inline, piece
+from aifsim.kernels.compiling import inline, pasted, piece
 from aifsim.kernels.elementary import exp, finite_log, log
-from aifsim.kernels.memory import put, span
+from aifsim.kernels.memory import copy_cells, opaque, put, span
 from aifsim.kernels.sums import contract, sums
 from aifsim.kernels.vectors import (
     any_less,
@@ -22,6 +22,7 @@ from aifsim.kernels.vectors import (
     load,
     smaller,
     store,
+    strip,
     width_of,
 )
 
@@ -54,12 +55,37 @@ def _load(array: Any, rows: int, lane: int, registers: Any, out: int, like: Any)
     address, stride, lanes, whole = array
     if lane >= lanes:
         lane %= lanes
-    if whole or lane + width_of(like) > lanes:
-        _load_lanes(array, rows, lane, registers, out, width_of(like))
-        return
-    floats = span(address, (rows - 1) * stride + lanes, np.float64)
-    for row in range(rows):
-        _set(registers, out + row, load(floats, row * stride + lane, like))
+    width, size = width_of(like), (rows - 1) * stride + lanes
+    floats, integers = span(address, size, np.float64), span(address, size, np.int32)
+    if lanes == 1 and width > 1:
+        for row in range(rows):
+            value = float(integers[row * stride]) if whole else floats[row * stride]
+            _set(registers, out + row, filled(like, value))
+    elif lane + width > lanes:
+        _load_lanes(array, rows, lane, registers, out, width)
+    elif rows > codes.WIDE and stride == lanes == width and not whole:
+        copy_cells(registers, out * width, floats, 0, rows * width)
+    else:
+        for row in range(rows):
+            index = row * stride + lane
+            _set(
+                registers,
+                out + row,
+                load(integers, index, like) if whole else load(floats, index, like),
+            )
+
+
+@inline
+def _store_lanes(
+    floats: Any, integers: Any, whole: int, to: int, registers: Any, start: int, count: int
+) -> None:
+    for k in range(codes.WIDE):  # a fixed bound, so that this is unrolled and not vectorised
+        if k == count:
+            break
+        if whole:
+            put(integers, to + k, registers[start + k])
+        else:
+            put(floats, to + k, registers[start + k])
 
 
 @inline
@@ -70,18 +96,32 @@ def _store(array: Any, code: Any, at: int, lane: int, registers: Any, like: Any)
     size = (rows - 1) * stride + lanes
     floats, integers = span(address, size, np.float64), span(address, size, np.int32)
     count = min(width, lanes - lane)
+    if rows > codes.WIDE and code[at + 1] and lanes == width and not whole:
+        copy_cells(floats, 0, registers, code[at + 2] * width, rows * width)
+        return
     for row in range(rows):
         register = code[at + 2] + row if code[at + 1] else code[at + 2 + row]
-        if count == width and not whole:
-            store(floats, row * stride + lane, _get(registers, register, like))
-            continue
-        for k in range(width):
-            if k == count:
-                break
-            if whole:
-                put(integers, row * stride + lane + k, registers[register * width + k])
-            else:
-                put(floats, row * stride + lane + k, registers[register * width + k])
+        index = row * stride + lane
+        if count < width:
+            _store_lanes(floats, integers, whole, index, registers, register * width, count)
+        elif whole:
+            store(integers, index, _get(registers, register, like))
+        else:
+            store(floats, index, _get(registers, register, like))
+
+
+@piece
+def _elementary(function: int, registers: Any, first: int, end: int) -> None:
+    """In place, a strip at a time: wider, the series' terms would not fit the processor's registers."""
+    like = strip()
+    if function == codes.XLOGX:
+        for cell in range(first, end, codes.STRIP):
+            x = load(registers, cell, like)
+            store(registers, cell, x * finite_log(x))
+    else:
+        for cell in range(first, end, codes.STRIP):
+            x = load(registers, cell, like)
+            store(registers, cell, exp(x) if function == codes.EXP else log(x))
 
 
 @inline
@@ -91,14 +131,12 @@ def _map(code: Any, at: int, registers: Any, out: int, rows: int, like: Any) -> 
     for row in range(rows):
         a = _get(registers, code[at + 1 + 3 * row], like)
         b = _get(registers, code[at + 2 + 3 * row], like)
-        if function == codes.XLOGX:
-            a = a * finite_log(a)
+        if function >= codes.EXP:
+            a = a - larger(b, -1e300)  # so that -inf less -inf is -inf
         elif function == codes.ADD:
             a = a + b
         elif function == codes.SUBTRACT:
             a = a - b
-        elif function == codes.MULTIPLY:
-            a = a * b
         elif function == codes.DIVIDE:
             a = if_equal(b, 0.0, 0.0, a / b)
         elif function == codes.MAXIMUM:
@@ -109,32 +147,14 @@ def _map(code: Any, at: int, registers: Any, out: int, rows: int, like: Any) -> 
             a = if_equal(a, b, 1.0, 0.0)
         elif function == codes.WHERE:
             a = if_equal(a, 0.0, _get(registers, code[at + 3 + 3 * row], like), b)
-        elif function == codes.LOG:
-            a = log(a)
-        elif function == codes.EXP:
-            a = exp(a)
         elif function == codes.GAP:
             a = larger(a - b, b - a)
+        elif function == codes.SHARE:
+            logit = _get(registers, code[at + 3 + 3 * row], like)
+            a = if_equal(logit, -math.inf, 0.0, larger(a / b, codes.TINY))
         _set(registers, out + row, a)
-
-
-@inline
-def _softmax(code: Any, at: int, registers: Any, out: int, count: int, like: Any) -> None:
-    """Probabilities, then the log of the normaliser. Only a logit of -inf gives exactly 0."""
-    top = filled(like, -1e300)
-    for row in range(count):
-        top = larger(top, _get(registers, code[at + row], like))
-    total = filled(like, 0.0)
-    for row in range(count):
-        weight = exp(_get(registers, code[at + row], like) - top)
-        _set(registers, out + row, weight)
-        total = total + weight
-    scale = 1.0 / larger(total, 1.0)
-    for row in range(count):
-        share = larger(_get(registers, out + row, like) * scale, codes.TINY)
-        logit = _get(registers, code[at + row], like)
-        _set(registers, out + row, if_equal(logit, -math.inf, 0.0, share))
-    _set(registers, out + count, log(total) + top)
+    if function >= codes.EXP:
+        _elementary(function, registers, out * width_of(like), (out + rows) * width_of(like))
 
 
 @inline
@@ -153,14 +173,18 @@ def _sample(code: Any, at: int, end: int, registers: Any, like: Any) -> Any:
 @piece
 def _lookup(code: Any, at: int, pool: Any, registers: Any, out: int, rows: int, width: int) -> None:
     """Layout: the index, the choices, whether they are in the pool, then where they are."""
+    index, last, pooled, first = code[at] * width, code[at + 1] - 1, code[at + 2], code[at + 3]
     for k in range(width):
-        choice = min(max(int(registers[code[at] * width + k]), 0), code[at + 1] - 1)
-        for row in range(rows):
-            if code[at + 2]:
-                value = pool[code[at + 3] + choice * rows + row]
-            else:
-                value = registers[code[at + 3 + choice * rows + row] * width + k]
-            put(registers, (out + row) * width + k, value)
+        start, target = min(max(int(registers[index + k]), 0), last) * rows, out * width + k
+        row = 0
+        while row < rows:
+            value = (
+                pool[first + start + row]
+                if pooled
+                else registers[code[at + 3 + start + row] * width + k]
+            )
+            put(registers, target + row * width, value)
+            row += 1
 
 
 @piece
@@ -198,26 +222,24 @@ def _loop(code: Any, at: int, registers: Any, lap: int, like: Any) -> bool:
     return bool(again)
 
 
-@piece
+@pasted
 def run_block(
     code: Any, length: int, pool: Any, registers: Any, steps: Any, slots: int, lane: int, like: Any
 ) -> None:
     """`steps[slots:]` describes the arrays that the circuit loads and stores."""
     _set(registers, 0, filled(like, 0.0))
     _set(registers, 1, filled(like, 1.0))
-    here = lap = 0
+    here = lap = opaque(0)
     while here < length:
         instruction, out, rows = code[here], code[here + 2], code[here + 3]
         at = here + codes.HEADER
         here += code[here + 1]
         if instruction == codes.SUMS:
-            sums(code, at, pool, registers, out, rows, (0, 0, 1), like)
+            sums(code, at, pool, registers, out, rows, like)
         elif instruction == codes.MAP:
             _map(code, at, registers, out, rows, like)
         elif instruction == codes.CONTRACT:
             contract(code, at, pool, registers, out, like)
-        elif instruction == codes.SOFTMAX:
-            _softmax(code, at, registers, out, rows - 1, like)
         elif instruction == codes.CONSTANT:
             for row in range(rows):
                 _set(registers, out + row, filled(like, pool[code[at] + row]))

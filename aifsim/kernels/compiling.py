@@ -32,6 +32,12 @@ def inline(function: Callable[..., Any]) -> Any:
     return piece(function, forceinline=True)
 
 
+def pasted(function: Callable[..., Any]) -> Any:
+    """A large piece with few callers. LLVM optimises a function again in each caller, so this
+    one is merged before LLVM sees it."""
+    return piece(function, inline="always")
+
+
 def piece(function: Callable[..., Any], **options: Any) -> Any:
     """A piece of a kernel that only compiled code calls."""
     jit: Any = numba.njit

@@ -83,12 +83,31 @@ def put(typing: Any, memory: Any, index: Any, item: Any) -> Any:
 
 
 @intrinsic
+def opaque(typing: Any, number: Any) -> Any:
+    """A constant that LLVM sees, but that Numba does not compile another copy of a function for."""
+    return types.int64(types.int64), lambda context, builder, signature, args: args[0]
+
+
+@intrinsic
 def copy_bytes(typing: Any, target: Any, source: Any, size: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointers = [builder.inttoptr(address, codegen.voidptr_t) for address in args[:2]]
         codegen.raw_memmove(builder, *pointers, args[2], 1)
 
     return types.none(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def copy_cells(typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    """target[to : to + count] = source[start : start + count], for float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for memory, first in (args[:2], args[2:4]):
+            locate(context, builder, memory, builder.sub(builder.add(first, args[4]), INT64(1)))
+        pointers = locate(context, builder, *args[:2]), locate(context, builder, *args[2:4])
+        codegen.raw_memmove(builder, *pointers, args[4], 8)
+
+    return types.none(target, types.int64, source, types.int64, types.int64), generate
 
 
 # CPython's own clock is the one that every platform has. Since 3.13 it answers by reference.

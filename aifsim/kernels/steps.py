@@ -10,19 +10,19 @@ import numpy as np
 
 from aifsim.kernels import codes
 from aifsim.kernels.circuits import run_block
-from aifsim.kernels.compiling import entry, inline, piece
+from aifsim.kernels.compiling import entry, inline, pasted, piece
 from aifsim.kernels.memory import copy_bytes, nanoseconds, put, span
 from aifsim.kernels.vectors import single, wide
 
 
-@piece
+@pasted
 def _circuit(steps: Any, at: int, registers: Any) -> None:
-    length, lanes, widest = steps[at + 1], steps[at + 4], steps[at + 5]
+    length, lanes, fewest = steps[at + 1], steps[at + 4], steps[at + 5]
     code = span(steps[at], length, np.int32)
     pool = span(steps[at + 2], steps[at + 3], np.float64)
     lane = np.int64(0)
     while lane < lanes:
-        if widest > 1 and lanes - lane > 2:
+        if lanes - lane >= fewest:
             run_block(code, length, pool, registers, steps, at + 6, lane, wide())
             lane += codes.WIDE
         else:
@@ -48,7 +48,11 @@ def _move(steps: Any, at: int) -> None:
         return
     rows, lanes, size = steps[at + 2], steps[at + 3], steps[at + 4]
     target = (steps[at + 5] + count * steps[at + 7], steps[at + 6], steps[at + 8])
-    source = (steps[at + 9] + count * steps[at + 11], steps[at + 10], steps[at + 12])
+    source = (
+        steps[at + 9] + count * steps[at + 11],
+        steps[at + 10],
+        steps[at + 12],
+    )
     if lanes > 1 and target[2] == size and source[2] == size:
         for row in range(rows):
             copy_bytes(target[0] + row * target[1], source[0] + row * source[1], lanes * size)
@@ -94,15 +98,17 @@ def run(address: int, length: int, scratch: int, cells: int, times: int) -> int:
     steps = span(address, length, np.int64)
     registers = span(scratch, cells, np.float64)
     for _ in range(times):
-        here = 0
+        here = resume = 0
         while here < length:
             step, at = steps[here], here + 2
-            if step == codes.CIRCUIT:
+            if step == codes.DRAW:  # never skipped: a run's numbers must not depend on the others
+                _draw(steps, at)
+            elif here < resume:
+                pass
+            elif step == codes.CIRCUIT:
                 _circuit(steps, at, registers)
             elif step == codes.MOVE:
                 _move(steps, at)
-            elif step == codes.DRAW:
-                _draw(steps, at)
             elif step == codes.COUNT:
                 counter = span(steps[at], 1, np.int32)
                 put(counter, 0, counter[0] + 1)
@@ -110,9 +116,12 @@ def run(address: int, length: int, scratch: int, cells: int, times: int) -> int:
                 elapsed = span(steps[at], 1, np.int64)
                 put(elapsed, 0, elapsed[0] + steps[at + 1] * nanoseconds())
             else:
-                flags = span(steps[at], steps[at + 1], np.int32)
+                flags, raised = span(steps[at], steps[at + 1], np.int32), 0
                 for lane in range(steps[at + 1]):
-                    if flags[lane]:
-                        return here
+                    raised += flags[lane] != 0
+                if step == codes.HALT and raised:
+                    return here
+                if step == codes.SKIP and raised == steps[at + 1]:
+                    resume = steps[at + 2]
             here += steps[here + 1]
     return -1

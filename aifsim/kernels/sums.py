@@ -1,140 +1,190 @@
-"""Sums of products: the one loop behind every expectation and every table contraction."""
+"""Sums of products: the one loop behind every expectation and every table contraction.
+
+A sum is a list of pairs of cells, one from each operand. An operand is (memory, first index,
+step between cells, step between lanes); where the last is a constant, the compiler keeps only
+the matching kind of load.
+"""
 
 import math
 from typing import Any
 
 from aifsim.kernels import codes
-from aifsim.kernels.compiling import inline, piece
+from aifsim.kernels.compiling import inline, pasted, piece
 from aifsim.kernels.elementary import exp, log
+from aifsim.kernels.memory import opaque
 from aifsim.kernels.vectors import (
     any_less,
+    fetch,
     filled,
     fma,
-    gather,
     if_less,
     larger,
-    load,
     scatter,
     smaller,
     store,
     strip,
+    wide,
     width_of,
 )
 
 
-@inline
-def _fetch(operand: Any, cell: int, like: Any) -> Any:
-    """An operand is (memory, first index, step between cells, step between lanes)."""
-    memory, first, cell_step, lane_step = operand
-    index = first + cell * cell_step
-    if lane_step == 1:
-        return load(memory, index, like)
-    if lane_step == 0:
-        return filled(like, memory[index])
-    return gather(memory, index, lane_step, like)
-
-
-@inline
-def _plain_sum(code: Any, at: int, end: int, a: Any, b: Any, like: Any) -> Any:
-    """Σ a[i]·b[j] over the pairs (i, j) in code[at:end]. Two totals hide the adder's latency."""
-    even = odd = filled(like, 0.0)
-    while at + 2 < end:
-        even = fma(_fetch(a, code[at], like), _fetch(b, code[at + 1], like), even)
-        odd = fma(_fetch(a, code[at + 2], like), _fetch(b, code[at + 3], like), odd)
-        at += 4
-    if at < end:
-        even = fma(_fetch(a, code[at], like), _fetch(b, code[at + 1], like), even)
-    return even + odd
-
-
-@inline
-def _best_term(code: Any, at: int, end: int, a: Any, b: Any, ring: int, like: Any) -> Any:
-    """The largest a + b; or, when guarding, a number that is positive if any product is."""
-    best = filled(like, -math.inf)
-    while at < end:
-        x, y = _fetch(a, code[at], like), _fetch(b, code[at + 1], like)
-        best = larger(best, smaller(x, y) if ring == codes.GUARDED else x + y)
-        at += 2
-    return best
-
-
 @piece
-def _log_sum(code: Any, at: int, end: int, a: Any, b: Any, best: Any) -> Any:
-    shift = larger(best, -1e300)
-    total = filled(best, 0.0)
-    while at < end:
-        total = total + exp(_fetch(a, code[at], best) + _fetch(b, code[at + 1], best) - shift)
-        at += 2
-    return log(total) + shift
+def _refined(code: Any, at: int, end: int, a: Any, b: Any, ring: int, total: Any) -> Any:
+    """A second pass. It lifts a sum that underflowed, or turns the best of some logs into their sum."""
+    shift, extra = larger(total, -1e300), filled(total, 0.0)
+    for pair in range(at, end, 2):
+        x, y = fetch(a, code[pair], total), fetch(b, code[pair + 1], total)
+        extra = (
+            larger(extra, smaller(x, y)) if ring == codes.GUARDED else extra + exp(x + y - shift)
+        )
+    if ring == codes.GUARDED:
+        return if_less(0.0, extra, larger(total, codes.TINY), total)
+    return log(extra) + shift
 
 
 @inline
 def _sum(code: Any, at: int, end: int, a: Any, b: Any, ring: int, like: Any) -> Any:
-    total = like
+    pair = at
     if ring <= codes.GUARDED:
-        total = _plain_sum(code, at, end, a, b, like)
+        total = filled(like, 0.0)
+        while pair < end:
+            # A zero that a whole strip shares, as evidence leaves many, need not fetch the strip.
+            if a[3] != 0 or a[0][a[1] + code[pair] * a[2]] != 0:
+                total = fma(fetch(a, code[pair], like), fetch(b, code[pair + 1], like), total)
+            pair += 2
         if ring == codes.PLAIN or not any_less(total, codes.TINY):
             return total
-    best = _best_term(code, at, end, a, b, ring, like)
-    if ring == codes.GUARDED:
-        return if_less(0.0, best, larger(total, codes.TINY), total)
-    if ring == codes.MAX_PLUS:
-        return best
-    return _log_sum(code, at, end, a, b, best)
+    else:
+        total = filled(like, -math.inf)
+        while pair < end:
+            total = larger(total, fetch(a, code[pair], like) + fetch(b, code[pair + 1], like))
+            pair += 2
+        if ring == codes.MAX_PLUS:
+            return total
+    return _refined(code, at, end, a, b, ring, total)
 
 
 @inline
-def sums(
-    code: Any, at: int, pool: Any, registers: Any, out: int, rows: int, first: Any, like: Any
-) -> None:
-    """Rows of sums into consecutive registers. Operand cells count from the pair `first`.
-
-    Layout: ring, whether b is in the pool, each row's end, then the pairs.
-    """
+def _rows(code: Any, at: int, rows: int, a: Any, b: Any, ring: int, out: int, like: Any) -> None:
     width = width_of(like)
-    ring = code[at]
-    terms = start = at + 2 + rows
-    a = (registers, first[0] * width, width, 1)
-    # Two loops, so that each is compiled for its kind of operand.
-    if code[at + 1]:
-        for row in range(rows):
-            end = terms + code[at + 2 + row]
-            total = _sum(code, start, end, a, (pool, first[1], 1, 0), ring, like)
-            store(registers, (out + row * first[2]) * width, total)
-            start = end
+    terms = start = at + rows
+    for row in range(rows):
+        end = terms + code[at + row]
+        store(a[0], (out + row) * width, _sum(code, start, end, a, b, ring, like))
+        start = end
+
+
+@inline
+def sums(code: Any, at: int, pool: Any, registers: Any, out: int, rows: int, like: Any) -> None:
+    """Layout: the ring, whether b is in the pool, each row's end, then the pairs."""
+    ring, pooled = code[at], code[at + 1]
+    zero, one, plain = opaque(0), opaque(1), opaque(codes.PLAIN)
+    a, constants = (registers, zero, width_of(like), one), (pool, zero, one, zero)
+    # The common cases are spelt out, so that each is compiled by itself.
+    if ring == codes.PLAIN and pooled:
+        _rows(code, at + 2, rows, a, constants, plain, out, like)
+    elif ring == codes.PLAIN:
+        _rows(code, at + 2, rows, a, a, plain, out, like)
     else:
-        for row in range(rows):
-            end = terms + code[at + 2 + row]
-            total = _sum(code, start, end, a, (registers, first[1] * width, width, 1), ring, like)
-            store(registers, (out + row * first[2]) * width, total)
-            start = end
+        _rows(code, at + 2, rows, a, constants if pooled else a, ring, out, like)
 
 
-@piece
-def _strips(
-    code: Any, at: int, other: Any, registers: Any, out: int, rows: int, first: Any, inner: Any
+@inline
+def _along(
+    code: Any, at: int, rows: int, axis: Any, out: Any, a: Any, b: Any, moves: Any, like: Any
 ) -> None:
-    """`sums` for one lane, with a run of cells standing in for the lanes."""
-    like = strip()
-    count, out_step, a_step, b_step = inner
-    terms = at + 2 + rows
-    for begin in range(0, count, codes.STRIP):
-        cell = min(begin, count - codes.STRIP)  # the last strip overlaps the one before it
-        a = (registers, first[0] + cell * a_step, 1, a_step)
-        b = (other, first[1] + cell * b_step, 1, b_step)
-        start = terms
-        for row in range(rows):
-            end = terms + code[at + 2 + row]
-            total = _sum(code, start, end, a, b, code[at], like)
-            target = out + row * first[2] + cell * out_step
-            if out_step == 1:
-                store(registers, target, total)
+    """The rows of sums at each cell of an axis, which is (cells, cells taken at once).
+
+    `out` is (first index, step between rows, step between lanes), and `moves` has the step
+    along the axis of out, a and b.
+    """
+    ring, (cells, together) = code[at], axis
+    terms = start = at + 2 + rows
+    for row in range(rows):
+        end, begin = terms + code[at + 2 + row], 0
+        while begin < cells:
+            cell = min(begin, cells - together)  # the last strip overlaps the one before it
+            x, y = (
+                (a[0], a[1] + cell * moves[1], a[2], a[3]),
+                (b[0], b[1] + cell * moves[2], b[2], b[3]),
+            )
+            total, target = (
+                _sum(code, start, end, x, y, ring, like),
+                out[0] + row * out[1] + cell * moves[0],
+            )
+            if out[2] == 1:
+                store(a[0], target, total)
             else:
-                scatter(registers, target, out_step, total)
-            start = end
+                scatter(a[0], target, out[2], total)
+            begin += together
+        start = end
 
 
 @piece
+def _grid(code: Any, at: int, pool: Any, registers: Any, out: int, width: int, like: Any) -> None:
+    """With one lane, a strip of the inner axis stands in for the lanes."""
+    rows, body = code[at + 2], at + 9 + 3 * code[at + 8]
+    other, scale = (pool, opaque(1)) if code[body + 1] else (registers, width)
+    moves = (code[at + 5] * width, code[at + 6] * width, code[at + 7] * scale)
+    zero, one = opaque(0), opaque(1)
+    axis, lanes = (code[at + 4], width_of(like)), moves
+    if width == width_of(like):
+        axis, lanes = (code[at + 4], one), (one, one, 1 - code[body + 1])
+    for outer in range(at + 9, body, 3):
+        target = ((out + code[outer]) * width, code[at + 3] * width, lanes[0])
+        x, y = (code[at] + code[outer + 1]) * width, (code[at + 1] + code[outer + 2]) * scale
+        # As in `sums`, the common kinds of operand are spelt out.
+        if width_of(like) == 1 or (lanes[1] == 1 and lanes[2] == 0):
+            _along(
+                code,
+                body,
+                rows,
+                axis,
+                target,
+                (registers, x, width, one),
+                (other, y, scale, zero),
+                moves,
+                like,
+            )
+        elif width_of(like) == codes.WIDE and lanes[1] == 1 and lanes[2] == 1:
+            _along(
+                code,
+                body,
+                rows,
+                axis,
+                target,
+                (registers, x, width, one),
+                (other, y, scale, one),
+                moves,
+                like,
+            )
+        elif lanes[1] == 0 and lanes[2] == 1:
+            _along(
+                code,
+                body,
+                rows,
+                axis,
+                target,
+                (registers, x, width, zero),
+                (other, y, scale, one),
+                moves,
+                like,
+            )
+        else:
+            _along(
+                code,
+                body,
+                rows,
+                axis,
+                target,
+                (registers, x, width, lanes[1]),
+                (other, y, scale, lanes[2]),
+                moves,
+                like,
+            )
+
+
+@pasted
 def contract(code: Any, at: int, pool: Any, registers: Any, out: int, like: Any) -> None:
     """The same rows of sums at every cell of a grid.
 
@@ -142,15 +192,10 @@ def contract(code: Any, at: int, pool: Any, registers: Any, out: int, like: Any)
     (count, then the steps of out, a and b); the number of outer cells and their offsets in
     threes; then the layout of `sums`.
     """
-    rows, row_step = code[at + 2], code[at + 3]
-    inner = (code[at + 4], code[at + 5], code[at + 6], code[at + 7])
-    body = at + 9 + 3 * code[at + 8]
-    for outer in range(at + 9, body, 3):
-        target, a, b = out + code[outer], code[at] + code[outer + 1], code[at + 1] + code[outer + 2]
-        if width_of(like) == 1 and inner[0] >= codes.STRIP:
-            other = pool if code[body + 1] else registers
-            _strips(code, body, other, registers, target, rows, (a, b, row_step), inner)
-            continue
-        for cell in range(inner[0]):
-            first = (a + cell * inner[2], b + cell * inner[3], row_step)
-            sums(code, body, pool, registers, target + cell * inner[1], rows, first, like)
+    width = width_of(like)
+    if width > 1 or code[at + 4] < codes.STRIP:
+        _grid(code, at, pool, registers, out, width, like)
+    elif code[at + 4] < codes.WIDE:
+        _grid(code, at, pool, registers, out, width, strip())
+    else:
+        _grid(code, at, pool, registers, out, width, wide())

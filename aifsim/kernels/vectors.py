@@ -173,15 +173,19 @@ def any_less(typing: Any, a: Any, b: Any) -> Any:
     return types.boolean(a, b), generate
 
 
-def _pointer(context: Any, builder: Any, args: Any, width: int) -> Any:
+def _pointer(context: Any, builder: Any, args: Any, width: int, item: Any = DOUBLE) -> Any:
     first = locate(context, builder, args[0], args[1], width)
-    return builder.bitcast(first, ir.VectorType(DOUBLE, width).as_pointer())
+    return builder.bitcast(first, ir.VectorType(item, width).as_pointer())
 
 
 @intrinsic
 def load(typing: Any, memory: Any, index: Any, like: Any) -> Any:
+    """From floats, or from int32."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, args, like.width), align=8)
+        item = context.get_value_type(memory.dtype)
+        vector = builder.load(_pointer(context, builder, args, like.width, item), align=4)
+        return vector if item == DOUBLE else builder.sitofp(vector, args[2].type)
 
     return like(memory, types.int64, like), generate
 
@@ -189,7 +193,13 @@ def load(typing: Any, memory: Any, index: Any, like: Any) -> Any:
 @intrinsic
 def store(typing: Any, memory: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _pointer(context, builder, args, vector.width), align=8)
+        item = context.get_value_type(memory.dtype)
+        value = (
+            args[2]
+            if item == DOUBLE
+            else builder.fptosi(args[2], ir.VectorType(item, vector.width))
+        )
+        builder.store(value, _pointer(context, builder, args, vector.width, item), align=4)
 
     return types.none(memory, types.int64, vector), generate
 
@@ -200,15 +210,33 @@ def _strided(context: Any, builder: Any, args: Any, lane: int) -> Any:
 
 
 @intrinsic
-def gather(typing: Any, memory: Any, index: Any, stride: Any, like: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = args[3]
-        for lane in range(like.width):
-            item = builder.load(_strided(context, builder, args, lane))
-            vector = builder.insert_element(vector, item, INT32(lane))
-        return vector
+def fetch(typing: Any, operand: Any, cell: Any, like: Any) -> Any:
+    """A cell of (memory, first index, step between cells, step between lanes)."""
 
-    return like(memory, types.int64, types.int64, like), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        memory, first, cell_step, lane_step = codegen.unpack_tuple(builder, args[0])
+        place = memory, builder.add(first, builder.mul(args[1], cell_step)), lane_step
+        if like.width == 1:
+            return _spread(builder, builder.load(_strided(context, builder, place, 0)), 1)
+        result = codegen.alloca_once(builder, args[2].type)
+        with builder.if_else(builder.icmp_signed("==", lane_step, INT64(1))) as (whole, other):
+            with whole:
+                builder.store(
+                    builder.load(_pointer(context, builder, place, like.width), align=8), result
+                )
+            with other:
+                vector = _spread(
+                    builder, builder.load(_strided(context, builder, place, 0)), like.width
+                )
+                builder.store(vector, result)
+                with builder.if_then(builder.icmp_signed("!=", lane_step, INT64(0))):
+                    for lane in range(1, like.width):
+                        item = builder.load(_strided(context, builder, place, lane))
+                        vector = builder.insert_element(vector, item, INT32(lane))
+                    builder.store(vector, result)
+        return builder.load(result)
+
+    return like(operand, types.int64, like), generate
 
 
 @intrinsic

@@ -14,22 +14,23 @@ from aifsim.compute.circuit import Circuit, Rows
 from aifsim.compute.program import Program
 from aifsim.compute.replay import Array
 from aifsim.model.dynamic import Model
+from aifsim.model.outcomes import Outcomes
 from aifsim.model.table import Table
 from aifsim.model.tree import Piece
 
-Weigh: TypeAlias = Callable[[Table], Rows]  # the probability of each of a table's leaves
+Expect: TypeAlias = Callable[[Outcomes], Rows]  # the expectation of numbers at a table's leaves
 
 
 @attrs.frozen(eq=False)
 class Question:
-    """Some numbers to compute for each action, from the chances of tables' leaves."""
+    """Some numbers to compute for each action, from expectations over tables."""
 
     actions: Array  # (control, action)
     before: tuple[Table, ...]  # weighed under the present belief and the action
     after: tuple[Table, ...]  # weighed under the predicted belief and the action
     # Given a circuit's `numbers`, adds the inputs that `expand` gets as its context, and returns
     # the function that builds one action's answer from `before` and `after`.
-    prepare: Callable[[Rows], Callable[[Weigh, Weigh], Rows]]
+    prepare: Callable[[Rows], Callable[[Expect, Expect], Rows]]
 
 
 class Forecaster(abc.ABC):
@@ -55,14 +56,14 @@ class CircuitForecaster(Forecaster):
     """For a plugin that predicts in a circuit: prediction and answer become one program.
 
     The circuit's first inputs are the nodes and `numbers`. `steps` has, for each action, the
-    parts of the child, and how to weigh tables before and after it.
+    parts of the child, and how to take expectations before and after it.
     """
 
     def __init__(
         self,
         question: Question,
         numbers: Rows,
-        steps: Sequence[tuple[Sequence[Rows], Weigh, Weigh]],
+        steps: Sequence[tuple[Sequence[Rows], Expect, Expect]],
     ) -> None:
         self._circuit = circuit = numbers.circuit
         answer = question.prepare(numbers)
@@ -84,6 +85,12 @@ class CircuitForecaster(Forecaster):
             return self._last(nodes, numbers, *context)[0], nodes[:, :0]
         answers, children = self._growing(nodes, numbers, *context)
         return answers, children.reshape(self.rows, answers[0].size)
+
+
+def by_weights(weights: Callable[[Table], Rows]) -> Expect:
+    """Expectations from the probability of each of a table's leaves."""
+    known = functools.cache(weights)
+    return lambda outcomes: outcomes.weighted(known(outcomes.table))
 
 
 def product(parts: Sequence[Rows], circuit: Circuit) -> Rows:
@@ -137,7 +144,7 @@ class PredictingForecaster(Forecaster):
         numbers = circuit.input(model.numbers.size)
         controls = model.one_hot(model.indices(circuit, model.controls))
 
-        def weigh(tables: Sequence[Table], later: bool) -> Weigh:
+        def weigh(tables: Sequence[Table], later: bool) -> Callable[[Table], Rows]:
             if joint is None:
                 self._readers.append((later, marginals))
                 beliefs = model.vectors(circuit) | controls
@@ -150,7 +157,10 @@ class PredictingForecaster(Forecaster):
                 [with_controls(joints[p.factors], p, controls) for p in table.tree.pieces]
             )
 
-        before, after = weigh(question.before, False), weigh(question.after, True)
+        before, after = (
+            by_weights(weigh(question.before, False)),
+            by_weights(weigh(question.after, True)),
+        )
         self._answer = circuit.compile(question.prepare(numbers)(before, after))
 
     def expand(

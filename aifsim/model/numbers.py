@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from aifsim.compute.circuit import Rows
+from aifsim.compute.circuit import ZERO, Rows
 from aifsim.compute.replay import Array
 
 
@@ -15,6 +15,7 @@ class Quantity:
 
     lanes: Array  # its first values, with lanes on an added last axis
     offset: int | None = None
+    keeps_zeros: bool = False  # whether a zero stays zero in every lane
 
     @classmethod
     def of(cls, values: Array | float) -> Quantity:
@@ -41,7 +42,12 @@ class Quantity:
 
     def read(self, numbers: Rows) -> Rows | Array:
         """In a circuit: a constant array if it never varies."""
-        return numbers[self.span].reshape(*self.value.shape) if self.varies else self.value
+        if not self.varies:
+            return self.value
+        ids = numbers.ids[self.span].reshape(self.value.shape)
+        return Rows(
+            numbers.circuit, np.where(self.value == 0, ZERO, ids) if self.keeps_zeros else ids
+        )
 
     def rows(self, numbers: Rows) -> Rows:
         return numbers.circuit.rows(self.read(numbers))
@@ -74,7 +80,7 @@ class Numbers:
     def add(self, lanes: Array, learned: bool = False) -> Quantity:
         if lanes.shape[-1] == 1 and not learned:
             return Quantity(lanes)
-        quantity = Quantity(lanes, self.size)
+        quantity = Quantity(lanes, self.size, lanes.shape[-1] == 1 and bool(lanes.any()))
         self._blocks.append(lanes.reshape(-1, lanes.shape[-1]))
         self.size += len(self._blocks[-1])
         return quantity

@@ -95,28 +95,6 @@ class Table:
     def expectation(self) -> Expectation:
         return Expectation(self.tree, self.size)
 
-    @functools.cached_property
-    def _sparse(self) -> tuple[Array, Array, Array, Array]:
-        """Each leaf's least entry, and the entries above it: (value, leaf, excess)."""
-        base = self.leaves.value.min(axis=1)
-        excess = (self.leaves.value - base[:, None]).T
-        if 2 * np.count_nonzero(excess) >= excess.size:
-            base, excess = np.zeros_like(base), self.leaves.value.T
-        values, leaves = np.nonzero(excess)
-        return base, values, leaves, excess[values, leaves]
-
-    def mixture(self, weights: Rows, numbers: Rows, ring: Ring = Ring.PLAIN) -> Rows:
-        """The distribution that results when each leaf has its weight."""
-        circuit, size = weights.circuit, self.variable.size
-        if self.leaves.varies:
-            return circuit.dot(self.leaves.rows(numbers).transpose(), weights, ring)
-        base, values, leaves, excess = self._sparse
-        owners = np.concatenate([values, np.arange(size)])
-        terms = circuit.join([weights[leaves], circuit.dot(weights, base, ring).broadcast([size])])
-        order = np.argsort(owners, kind="stable")
-        factors = np.concatenate([excess, np.ones(size)])[order]
-        return circuit.sums(size, owners[order], terms[order], factors, ring)
-
     def at(self, values: Mapping[str, Rows], numbers: Rows) -> Rows:
         """The row for each lane's own values of the parents."""
         circuit = numbers.circuit

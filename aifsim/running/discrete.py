@@ -8,7 +8,7 @@ import numpy as np
 
 from aifsim.compute.circuit import Circuit
 from aifsim.compute.program import Program
-from aifsim.compute.replay import Array, assign, halt_if
+from aifsim.compute.replay import Array, assign, halt_if, idle_where
 from aifsim.model.dynamic import Model
 from aifsim.running.actors import Actor, ImpossibleReadingError, Mind
 from aifsim.running.learning import Learner
@@ -113,7 +113,8 @@ class DiscreteMind(Mind):
         actor, batch = self.actor, self.batch
         if not (actor.planner and actor.choose):
             return batch.applied
-        probabilities = actor.planner.plan(self.belief, batch)
+        with idle_where(batch.last):
+            probabilities = actor.planner.plan(self.belief, batch)
         actions, marginals, *joint = actor.choose(
             probabilities, self.choosing.uniform(1), batch.last
         )

@@ -8,23 +8,34 @@ import numpy as np
 from aifsim.compute.circuit import Circuit, Rows
 from aifsim.compute.elimination import Elimination
 from aifsim.compute.program import Program
-from aifsim.compute.replay import Array, assign
+from aifsim.compute.replay import Array, assign, idle_where
 from aifsim.compute.tensors import Dim, Tensor, contract
 from aifsim.errors import LimitError
 from aifsim.interfaces import Batch, Inference
 from aifsim.model.dynamic import Learned, Model
 
+_STEPS = np.polynomial.Polynomial.fromroots(-np.arange(1.0, 7.0))  # (x + 1)…(x + 6)
+
 
 def _digamma_gap(x: Rows) -> Rows:
-    """ψ(x + 1) − ln x: ten steps of the recurrence, and then the asymptotic series."""
-    far = x + 11.0
-    inverse = 1.0 / far
-    square = inverse * inverse
-    series = square * (1 / 132)
-    for coefficient in (-1 / 240, 1 / 252, -1 / 120, 1 / 12):
-        series = square * (series + coefficient)
-    steps = (1.0 / (x[..., None] + np.arange(1.0, 11.0))).sum()
-    return (far / x.maximum(1e-300)).log() - inverse * 0.5 - series - steps
+    """ψ(x + 1) − ln x: six steps of the recurrence, as one ratio, and then the asymptotic series."""
+    circuit, x = x.circuit, x.minimum(1e15)
+    inverse = 1.0 / (far := x + 7.0)
+    powers, squares = [circuit.rows(np.ones(x.shape)), x], [inverse * inverse]
+    for _ in range(5):
+        powers.append(powers[-1] * x)
+        squares.append(squares[-1] * squares[0])
+
+    def combined(parts: list[Rows], factors: Array | list[float]) -> Rows:
+        return circuit.dot(
+            Rows(circuit, np.stack([part.ids for part in parts], axis=-1)), np.array(factors)
+        )
+
+    steps = combined(powers[:-1], _STEPS.deriv().coef) / combined(powers, _STEPS.coef)
+    series = [-1 / 12, 1 / 120, -1 / 252, 1 / 240, -1 / 132, 691 / 32760]
+    return combined(
+        [(far / x.maximum(1e-300)).log(), steps, inverse, *squares], [1, -1, -0.5, *series]
+    )
 
 
 class Learner:
@@ -49,6 +60,10 @@ class Learner:
         counts = {item: item.counts.rows(numbers) for item in model.learned}
         origins = {item: circuit.rows(self._identity(item)) for item in self._origins}
         self._start = circuit.compile(*self._outputs(numbers, counts, origins))
+        readings = Circuit().input(len(model.modalities))
+        # Tracing back to the first state takes every tick, with readings or without.
+        informed = readings.circuit.join([readings, 0.0 if self._origins else -1.0]).max()
+        self._uninformed = readings.circuit.compile(informed < 0.0, whole=[0])
         try:
             self._perceive = self._compile_perceive()
         except LimitError as error:
@@ -79,9 +94,10 @@ class Learner:
         batch: Batch,
     ) -> None:
         """`beliefs` has the `previous` posterior, the `prior` and the `posterior`."""
-        joints = [self._inference.joint(beliefs[when], scope) for when, scope in self._reads]
-        given = batch.numbers, state, actions, batch.trial, readings, batch.clock, batch.last
-        self._keep(self._perceive(*given, *joints), state, batch)
+        with idle_where(self._uninformed(readings)[0]):
+            joints = [self._inference.joint(beliefs[when], scope) for when, scope in self._reads]
+            given = batch.numbers, state, actions, batch.trial, readings, batch.clock, batch.last
+            self._keep(self._perceive(*given, *joints), state, batch)
 
     def act(self, state: Array, actions: Array, batch: Batch) -> None:
         if self._act:
@@ -108,7 +124,10 @@ class Learner:
         shapes = [item.counts.value.shape for item in model.learned] + list(self._origins.values())
         parts = circuit.inputs([math.prod(shape) for shape in shapes])
         state = iter(part.reshape(*shape) for part, shape in zip(parts, shapes, strict=True))
-        counts = {item: next(state) for item in model.learned}
+        counts = {
+            item: next(state) * (item.counts.varies | (item.counts.value > 0))
+            for item in model.learned
+        }
         origins = {item: next(state) for item in self._origins}
         actions = model.indices(circuit, model.controls)
         # A run that has had all its trials waits for the others, and must not learn meanwhile.

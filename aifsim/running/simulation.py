@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import threading
 from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import attrs
 import numpy as np
@@ -23,7 +24,7 @@ from aifsim.spec.scenario import Scenario
 
 ACTORS: dict[str, type[Actor]] = {"dynamic": DiscreteActor, "gaussian": GaussianActor}
 _BATCH_BYTES = 96 * 2**20
-_REPLAYED_LANES = 128  # more would push a tick's arrays out of the cache
+_REPLAYED_LANES = 256  # more would push a tick's arrays out of the cache
 _STEPPED_LANES = 8192  # Python's cost for a tick is shared by these
 
 
@@ -171,6 +172,8 @@ class Simulation:
         lanes, threads = self.plan(len(runs), jobs)
         gathered, lock, stop, done = Gathered(), threading.Lock(), threading.Event(), 0
 
+        spares: dict[int, dict[str, Array]] = {}
+
         def work(start: int) -> None:
             batch = runs[start : start + lanes]
 
@@ -183,7 +186,7 @@ class Simulation:
                     progress(done / (self.ticks * len(runs)))
 
             between(0)
-            part = self._batch(batch, record, between)
+            part = self._batch(batch, record, between, spares.setdefault(threading.get_ident(), {}))
             with lock:
                 _merge(gathered, part, slice(start, start + lanes), len(runs))
 
@@ -201,9 +204,23 @@ class Simulation:
         return gathered
 
     def _batch(
-        self, runs: Array, record: Collection[str], between: Callable[[int], None]
+        self,
+        runs: Array,
+        record: Collection[str],
+        between: Callable[[int], None],
+        spare: dict[str, Array],
     ) -> Gathered:
-        scheduler = self.scheduler(runs)
+        def storage(name: str, shape: tuple[int, ...], dtype: Any) -> Array | None:
+            if not (self.metrics or name == "trial" or _is_kept(name, record)):
+                return None
+            # Fresh memory is slow, so a thread's next batch writes over this one's traces.
+            if name not in spare or spare[name].shape != shape or shape[2] == 1:
+                spare[name] = np.zeros(shape, dtype)
+            return spare[name]
+
+        scheduler = Scheduler(
+            self.scenario, self.environment, self.actors, runs, self.ticks, storage
+        )
         ticks, history = scheduler.run(between), scheduler.history
         if scheduler.timeline.ends_early:
             over = history["trial"][0] >= self.scenario.settings.trials

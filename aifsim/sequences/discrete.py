@@ -1,6 +1,7 @@
 """Exact filtering, smoothing and the likeliest path of a discrete model."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,10 +21,13 @@ from aifsim.sequences.steps import Steps
 
 # A belief this small, or a reading this improbable, may have lost digits that matter later.
 _SMALLEST, _LEAST_LOG = 1e-200, -200.0
+_KEPT_BYTES = 2**25
 
 
 class Passed(NamedTuple):
-    log_evidence: Array  # (tick,): of each tick's readings, given those before
+    log_evidence: (
+        Array  # (tick,): of each tick's readings, given those before; valid until the next pass
+    )
     series: Array  # (tick, row): stacked marginals, or each factor's index on the path
     counts: Array = np.empty(0)
 
@@ -42,12 +46,22 @@ class Exact:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._width = sum(factor.size for factor in model.factors)
+        self._thread = threading.local()
         self._programs: dict[tuple[Any, ...], Program] = {}
 
     def _program(self, ring: Ring, step: str, *options: Any) -> Program:
         if (key := (ring, step, *options)) not in self._programs:
             self._programs[key] = getattr(Steps(self.model, ring), step)(*options)
         return self._programs[key]
+
+    def _scratch(self, name: str, ticks: int, rows: int) -> Array:
+        """An array that the next pass overwrites. Fresh memory costs as much as a small model's sums."""
+        kept = vars(self._thread)
+        if len(cells := kept.get(name, ())) < ticks * rows or not len(cells):
+            cells = np.empty(ticks * rows)
+            if cells.nbytes <= _KEPT_BYTES:
+                kept[name] = cells
+        return np.asarray(cells[: ticks * rows].reshape(ticks, rows))
 
     def _forward(
         self, data: Recording, ring: Ring, joints: bool, marginals: bool
@@ -56,9 +70,9 @@ class Exact:
         resets, ticks, states = len(data.starts) > 1, len(data), self.model.joint_states
         program = self._program(ring, "forward", resets, joints, marginals)
         check_size(ticks, states * joints + self._width)
-        kept = np.empty((ticks + 1, states * joints))
+        kept = self._scratch("joints", ticks + 1, states * joints)
         kept[0] = 1.0
-        logs, rows = np.empty((ticks, 1)), np.empty((ticks, self._width * marginals))
+        logs, rows = self._scratch("logs", ticks, 1), np.empty((ticks, self._width * marginals))
         inputs = [
             data.readings,
             data.applied,

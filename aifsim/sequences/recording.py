@@ -110,7 +110,11 @@ def _cells(sheet: Sheet, variables: tuple[Any, ...], discrete: bool) -> Array:
     if not discrete:
         return sheet.numbers(variables)
     columns = [sheet.labels(variable) for variable in variables]
-    return np.column_stack(columns) if columns else np.empty((len(sheet), 0), np.int32)
+    return (
+        columns[0][:, None]
+        if len(columns) == 1
+        else np.array(columns, np.int32).reshape(-1, len(sheet)).T
+    )
 
 
 def _keys(sheet: Sheet, name: str) -> tuple[Array, list[str]]:

@@ -8,6 +8,7 @@ series is run from start to finish in one lane. No answer rests on an unchecked 
 import concurrent.futures
 from collections.abc import Callable, Sequence
 
+import attrs
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -16,32 +17,65 @@ from aifsim.compute.replay import Array, Replay, assign, cores, count, read_at, 
 from aifsim.kernels import codes
 
 _SHORTEST = 2048  # ticks; a shorter series is not worth cutting
-_CELLS_A_CALL = 2**23  # of registers, between chances to be interrupted
+_STAGED_CELLS = 64  # of a lane's series, moved at a time: scattered memory is slow by the cell
+_REGISTERS_A_CALL = 2**23  # of work, between chances to be interrupted
+
+
+@attrs.frozen(eq=False)
+class _Pass:
+    program: Program
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+    reverse: bool
 
 
 class _Lanes:
-    """Some stretches, stepped by one thread."""
+    """Some stretches, `length` ticks apart, stepped by one thread."""
 
-    def __init__(
-        self, program: Program, state: Array, inputs: Sequence[Array], outputs: Sequence[Array]
-    ) -> None:
-        self._program, self.state, self._inputs, self._outputs = program, state, inputs, outputs
-        self._tick = np.zeros((1, 1), np.int32)
-        self._replay: Replay | None = None
+    def __init__(self, work: _Pass, state: Array, position: int, length: int) -> None:
+        self._work, self.state, self._position, self._length = work, state, position, length
+
+    def _view(self, series: Array, block: int, blocks: int) -> Array:
+        """(cell of a block of ticks, block, lane), from the present position on."""
+        reverse, tick_bytes = self._work.reverse, series.shape[1] * series.itemsize
+        first = len(series) - self._position - block if reverse else self._position
+        step = -tick_bytes if reverse else tick_bytes
+        shape = block * series.shape[1], blocks, self.state.shape[1]
+        return as_strided(
+            series[first:], shape, (series.itemsize, block * step, self._length * step)
+        )
 
     def advance(self, ticks: int) -> None:
-        if self._replay is None and ticks:
-            self._replay, ticks = Replay(), ticks - 1
-            with self._replay.recording():
-                state, *results = self._program(
-                    self.state, *(read_at(a, self._tick) for a in self._inputs)
-                )
-                for series, result in zip(self._outputs, results, strict=True):
-                    write_at(series, self._tick, result)
-                assign(self.state, state)
-                count(self._tick)
-        if self._replay and ticks:
-            self._replay.run(ticks)
+        work = self._work
+        widest = max(series.shape[1] for series in (*work.inputs, *work.outputs))
+        for block in (max(1, min(_STAGED_CELLS // max(widest, 1), ticks // 64)), 1):
+            blocks, ticks = divmod(ticks, block)
+            if blocks:
+                with (replay := Replay()).recording():
+                    self._block(block, blocks)
+                replay.run(blocks - 1)
+                self._position += block * blocks
+
+    def _block(self, block: int, blocks: int) -> None:
+        work, counter, state = self._work, np.zeros((1, 1), np.int32), self.state
+        lanes = state.shape[1]
+        given = [
+            read_at(self._view(a, block, blocks), counter).reshape(block, a.shape[1], lanes)
+            for a in work.inputs
+        ]
+        found = [np.empty((block, a.shape[1], lanes), a.dtype) for a in work.outputs]
+        for tick in range(block)[:: -1 if work.reverse else 1]:
+            state, *_ = work.program(
+                state, *(a[tick] for a in given), into=[None, *(a[tick] for a in found)]
+            )
+        for series, cells in zip(work.outputs, found, strict=True):
+            write_at(
+                self._view(series, block, blocks),
+                counter,
+                cells.reshape(block * series.shape[1], lanes),
+            )
+        assign(self.state, state)
+        count(counter)
 
 
 def scan(
@@ -58,59 +92,43 @@ def scan(
 
     The state has `totals` more rows than `start`. They only add up, and their sums are returned.
     """
-    ticks, step = len(inputs[0]), -1 if reverse else 1
-    series = [array[::step] for array in (*inputs, *outputs)]
-    wide = 2 * codes.WIDE * (1 + (ticks > 2**15) + 2 * (ticks > 2**18)) if program.runs_wide else 2
-    attempts = (
-        [(wide, min(256, ticks // wide // 4)), (wide, ticks // wide // 2)]
-        if ticks >= _SHORTEST
-        else []
+    ticks, work = (
+        len(inputs[0]),
+        _Pass(program, [np.ascontiguousarray(a) for a in inputs], outputs, reverse),
     )
-    for lanes, overlap in [*attempts, (1, 0)]:
-        # An odd length keeps the lanes from competing for the same lines of the cache.
-        length = ((ticks - overlap) // lanes - 1) | 1 if lanes > 1 else ticks
-        overlap = ticks - lanes * length
-        if overlap > length:
-            continue
-        state = np.zeros((len(start) + totals, lanes))
-        state[: len(start)] = guess[:, None]
-        state[: len(start), 0] = start
-        views = [
-            as_strided(
-                a,
-                (a.shape[1], length + overlap, lanes),
-                (a.strides[1], a.strides[0], length * a.strides[0]),
-            )
-            for a in series
-        ]
-        share = max(-(-lanes // cores()), min(lanes, codes.WIDE) if program.runs_wide else 1)
-        parts = [
-            _Lanes(
-                program,
-                state[:, k : k + share],
-                *(
-                    [v[..., k : k + share] for v in group]
-                    for group in (views[: len(inputs)], views[len(inputs) :])
-                ),
-            )
-            for k in range(0, lanes, share)
-        ]
-        stride = max(1, 16 * _CELLS_A_CALL // (program.registers * max(share, 16) * 16))
-        # What a lane writes while it overlaps, the lane before it then writes properly.
-        _advance(parts, overlap, stride)
-        warmed = state[: len(start), 1:].copy()
-        state[len(start) :, 1:] = 0
-        _advance(parts, length, stride)
-        with np.errstate(invalid="ignore", over="ignore"):
-            if agree(warmed, state[: len(start), :-1]).all():
-                break
+    wide = 2 * codes.WIDE * (1 + (ticks > 2**17)) if program.runs_wide else 2
+    attempts = [(wide, min(256, ticks // wide // 4)), (wide, ticks // wide // 2)]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        for lanes, overlap in [*attempts * (ticks >= _SHORTEST), (1, 0)]:
+            length = (ticks - overlap) // lanes
+            if (overlap := ticks - lanes * length) > length:
+                continue
+            state = np.zeros((len(start) + totals, lanes))
+            state[: len(start)] = guess[:, None]
+            state[: len(start), 0] = start
+            share = max(-(-lanes // cores()), min(lanes, codes.WIDE) if program.runs_wide else 1)
+            parts = [
+                _Lanes(work, state[:, k : k + share].copy(), k * length, length)
+                for k in range(0, lanes, share)
+            ]
+            stride = max(1, _REGISTERS_A_CALL // (program.registers * -(-share // codes.WIDE)))
+            # What a lane writes while it overlaps, the lane before it then writes properly.
+            warmed = _advance(pool, parts, overlap, stride)[: len(start), 1:]
+            for number, part in enumerate(parts):
+                part.state[len(start) :, number == 0 :] = 0
+            state = _advance(pool, parts, length, stride)
+            with np.errstate(invalid="ignore", over="ignore"):
+                if agree(warmed, state[: len(start), :-1]).all():
+                    break
     return np.asarray(state[len(start) :].sum(axis=1))
 
 
-def _advance(parts: Sequence[_Lanes], ticks: int, stride: int) -> None:
-    with concurrent.futures.ThreadPoolExecutor(max(1, len(parts) - 1)) as pool:
-        for done in range(0, ticks, stride):
-            others = [pool.submit(part.advance, min(stride, ticks - done)) for part in parts[1:]]
-            parts[0].advance(min(stride, ticks - done))
-            for other in others:
-                other.result()
+def _advance(
+    pool: concurrent.futures.Executor, parts: Sequence[_Lanes], ticks: int, stride: int
+) -> Array:
+    for done in range(0, ticks, stride):
+        others = [pool.submit(part.advance, min(stride, ticks - done)) for part in parts[1:]]
+        parts[0].advance(min(stride, ticks - done))
+        for other in others:
+            other.result()
+    return np.hstack([part.state for part in parts])

@@ -170,13 +170,11 @@ class _JointForecaster(aifsim.CircuitForecaster):
         for indices in question.actions.T.tolist():
             action = dict(zip(controls, indices, strict=True))
             child = [under(action, scope, True) for scope in forest.clusters]
-            steps.append(
-                (
-                    child,
-                    functools.partial(weigh, action, False),
-                    functools.partial(weigh, action, True),
-                )
+            before, after = (
+                aifsim.by_weights(functools.partial(weigh, action, later))
+                for later in (False, True)
             )
+            steps.append((child, before, after))
         super().__init__(question, numbers, steps)
 
     def root(self, belief: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from attrs.validators import ge, le
 
 import aifsim
-from aifsim import Array, Circuit, Model, Program, Ring, Rows, Table, Update
+from aifsim import Array, Circuit, Model, Outcomes, Program, Ring, Rows, Table, Update
 
 _LOG_FLOOR = math.log(1e-16)  # for a likelihood's zeros that other parents might avoid
 _SETTLED = 1e-8  # what counts as converged when there is no early stop
@@ -45,9 +45,7 @@ class MeanField(aifsim.Inference):
         self._update = self._compile_update()
         beliefs, numbers = self._inputs(circuit := Circuit())
         beliefs |= model.one_hot(model.indices(circuit, model.controls))
-        moved = [
-            _moved(model.tables[f.name], beliefs, numbers, Ring.GUARDED) for f in model.factors
-        ]
+        moved = [_moved(model.tables[f.name], beliefs, numbers) for f in model.factors]
         # Unchecked, the rounding in each total would compound through the products.
         self._predict = circuit.compile([vector / vector.sum() for vector in moved])
 
@@ -77,13 +75,20 @@ class MeanField(aifsim.Inference):
         controls = model.one_hot(model.indices(circuit, model.controls))
         readings = model.indices(circuit, model.modalities)
         columns = {
-            model.tables[name]: model.tables[name].column(r, numbers)
-            for name, r in readings.items()
+            model.tables[n]: model.tables[n].column(r, numbers, Ring.LOG_PLUS)
+            for n, r in readings.items()
         }
-        logs = {table: column.choose(column.log(), _LOG_FLOOR) for table, column in columns.items()}
-        log_priors, possible = _supported(priors, controls, columns, circuit)
+        ruling = {
+            t: column > -math.inf
+            for t, column in columns.items()
+            if t.leaves.varies or not t.leaves.value.all()
+        }
+        logs = columns | {
+            table: allows.choose(columns[table], _LOG_FLOOR) for table, allows in ruling.items()
+        }
+        log_priors, possible = _supported(priors, controls, ruling, circuit)
         sensors: dict[str, list[Table]] = {name: [] for name in priors}
-        for table in columns:
+        for table in logs:
             for name in table.reads("factor"):
                 sensors[name].append(table)
         sensed = [name for name in priors if sensors[name]]
@@ -127,18 +132,23 @@ class MeanField(aifsim.Inference):
             return super().forecaster(question)
         model = self.model
         beliefs, numbers = self._inputs(circuit := Circuit())
+        moves = {name: _outcomes(model.tables[name], numbers) for name in beliefs}
+        steered = [name for name in beliefs if model.tables[name].reads("control")]
         known: dict[tuple[object, ...], Rows] = {}
 
-        def weigh(vectors: Mapping[str, Rows], table: Table) -> Rows:
-            key = (table, *(id(vectors[parent.name]) for parent in table.tree.reads))
-            if key not in known:
-                known[key] = table.expectation.weights(circuit, vectors)
-            return known[key]
+        def expect(vectors: Mapping[str, Rows], outcomes: Outcomes) -> Rows:
+            """What no control touches is the same object for every action, and is built once."""
+            table = outcomes.table
+            parents = tuple(id(vectors[parent.name]) for parent in table.tree.reads)
 
-        def move(vectors: Mapping[str, Rows], table: Table) -> Rows:
-            if (key := (id(weights := weigh(vectors, table)),)) not in known:
-                known[key] = table.mixture(weights, numbers)
-            return known[key]
+            def weights() -> Rows:
+                if (table, parents) not in known:
+                    known[table, parents] = table.expectation.weights(circuit, vectors)
+                return known[table, parents]
+
+            if (outcomes, parents) not in known:
+                known[outcomes, parents] = outcomes.under(vectors, weights, steered)
+            return known[outcomes, parents]
 
         choices = {
             control.name: list(circuit.rows(np.eye(control.size))) for control in model.controls
@@ -149,12 +159,12 @@ class MeanField(aifsim.Inference):
                 name: choices[name][index] for name, index in zip(choices, action, strict=True)
             }
             before = beliefs | controls
-            child = {name: move(before, model.tables[name]) for name in beliefs}
+            child = {name: expect(before, outcomes) for name, outcomes in moves.items()}
             steps.append(
                 (
                     list(child.values()),
-                    functools.partial(weigh, before),
-                    functools.partial(weigh, child | controls),
+                    functools.partial(expect, before),
+                    functools.partial(expect, child | controls),
                 )
             )
         return aifsim.CircuitForecaster(question, numbers, steps)
@@ -172,26 +182,27 @@ class ParallelMeanField(MeanField):
         tolerance: float = attrs.field(default=0.0, validator=ge(0))
 
 
-def _moved(table: Table, beliefs: Mapping[str, Rows], numbers: Rows, ring: Ring) -> Rows:
-    return table.mixture(table.expectation.weights(numbers.circuit, beliefs, ring), numbers, ring)
+def _outcomes(table: Table, numbers: Rows) -> Outcomes:
+    return Outcomes(table, table.leaves.read(numbers))
+
+
+def _moved(table: Table, beliefs: Mapping[str, Rows], numbers: Rows) -> Rows:
+    weights = table.expectation.weights(numbers.circuit, beliefs, Ring.GUARDED)
+    return _outcomes(table, numbers).weighted(weights, Ring.GUARDED)
 
 
 def _supported(
     priors: dict[str, Rows],
     controls: dict[str, Rows],
-    columns: Mapping[Table, Rows],
+    ruling: Mapping[Table, Rows],
     circuit: Circuit,
 ) -> tuple[dict[str, Rows], Rows]:
     """Log priors, with -inf for each value that no possible case of the other parents allows;
     and whether every reading still has a case that explains it.
 
+    `ruling` has, for each table with zeros, which leaves allow the reading.
     Cases are counted, not weighed, so no belief is too small to matter.
     """
-    ruling = {
-        t: column > 0.0
-        for t, column in columns.items()
-        if t.leaves.varies or not t.leaves.value.all()
-    }
     support = {name: prior > 0.0 for name, prior in priors.items()} | controls
     narrowed = dict(support)
     for table, allows in ruling.items():

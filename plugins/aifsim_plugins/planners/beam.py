@@ -1,5 +1,7 @@
 """Beam search over sequences of actions."""
 
+import functools
+
 import attrs
 import numpy as np
 from attrs.validators import ge
@@ -9,6 +11,15 @@ from aifsim import Array, Batch, Model
 from aifsim_plugins.planners.lookahead import Policies, log_sum, refuse_size
 from aifsim_plugins.planners.open_loop import OpenLoop, OpenLoopOptions
 from aifsim_plugins.planners.sharing import fingerprints, rounded
+
+
+@functools.cache
+def _shadow(rows: int) -> aifsim.Program:
+    """Two fixed random sums of a node's rows, which tell beliefs apart for little work."""
+    circuit = aifsim.Circuit()
+    return circuit.compile(
+        circuit.dot(circuit.input(rows), 1 + np.random.default_rng(0).random((2, rows)))
+    )
 
 
 class Beam(OpenLoop):
@@ -55,7 +66,7 @@ class Beam(OpenLoop):
             runs = np.tile(runs, self.width)
             source = np.broadcast_to(np.arange(len(runs)), best.shape)
             if grow:
-                keys = fingerprints(nodes := rounded(nodes))
+                keys = fingerprints(rounded(_shadow(len(nodes))(nodes)[0]))
                 order = np.lexsort((keys, runs))
                 is_first = np.r_[True, (np.diff(keys[order]) != 0) | (np.diff(runs[order]) != 0)]
                 starts, groups = np.flatnonzero(is_first), np.cumsum(is_first) - 1
@@ -68,7 +79,7 @@ class Beam(OpenLoop):
                 kept = ranked[
                     np.arange(len(runs)) - np.searchsorted(runs, runs) < self.options.width
                 ]
-                nodes, runs = nodes[:, order[starts[kept]]], runs[kept]
+                nodes, runs = nodes.take(order[starts[kept]], axis=1), runs[kept]
                 total, best, source = total[:, kept], merged[:, kept], source[:, kept]
             links.append((source % count, source // count))
         return runs, total, best, links
@@ -82,8 +93,10 @@ class Beam(OpenLoop):
         )
 
     def weigh(self, belief: Array, batch: Batch) -> Array:
-        runs, total, _, _ = self._search(belief, batch)
-        return self.decide(self._logits(runs, total, batch.lanes), batch)
+        def logits(belief: Array, batch: Batch) -> Array:
+            return self._logits(*self._search(belief, batch)[:2], batch.lanes)
+
+        return self.decide(self.where_needed(logits, belief, batch), batch)
 
     @staticmethod
     def _traced(links: list[tuple[Array, Array]], first: Array, nodes: Array) -> Array:

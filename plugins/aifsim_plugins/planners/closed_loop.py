@@ -26,7 +26,7 @@ class ClosedLoop(Lookahead):
         """(allowed action, run): precision times the value."""
 
     def plan(self, belief: Array, batch: Batch) -> Array:
-        return self.decide(self.values(belief, batch), batch)
+        return self.decide(self.where_needed(self.values, belief, batch), batch)
 
     def best(self, belief: Array, batch: Batch, top: int) -> Policies:
         values = self.values(belief, batch)

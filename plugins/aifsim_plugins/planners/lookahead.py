@@ -5,8 +5,10 @@ from __future__ import annotations
 import abc
 import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import attrs
 import numpy as np
 
 import aifsim
@@ -77,6 +79,26 @@ class Lookahead(aifsim.Planner):
         return self._decide(
             batch.numbers, logits, self.nothing if later is None else later, batch.clock
         )[0]
+
+    def where_needed(
+        self, logits: Callable[[Array, Batch], Array], belief: Array, batch: Batch
+    ) -> Array:
+        """Searches only for the runs that are about to act on the result."""
+        idle = (
+            batch.last
+            | (batch.trial >= self.model.timing.trials)
+            | (batch.clock < self.options.wander)
+        )
+        if not idle.any():
+            return logits(belief, batch)
+        result, lanes = np.zeros((self.width, batch.lanes)), np.flatnonzero(idle[0] == 0)
+        if len(lanes):
+            arrays = {
+                key: getattr(batch, key).take(lanes, axis=-1)
+                for key in ("runs", "numbers", "clock")
+            }
+            result[:, lanes] = logits(belief.take(lanes, axis=1), attrs.evolve(batch, **arrays))
+        return result
 
     def forecaster(self, question: aifsim.Question) -> aifsim.Forecaster:
         try:

@@ -37,9 +37,10 @@ class TreeSearch(ClosedLoop):
         return {"nodes": self.options.simulations}
 
     def values(self, belief: Array, batch: Batch) -> Array:
-        # One draw a tick, however many simulations it takes: other runs must not shift the stream.
-        seeds = (batch.stream.uniform(1)[0] * 2**53).astype(np.int64)
-        trees, stream = _Trees(self, belief, batch), aifsim.Stream(0, "rollouts", seeds)
+        trees, stream = (
+            _Trees(self, belief, batch),
+            batch.stream.fork(int(batch.tick[0, 0]), batch.runs),
+        )
         for _ in range(self.options.simulations):
             if trees.solved[0].all():
                 break

@@ -14,7 +14,7 @@ import numpy as np
 from attrs.validators import ge, le
 
 import aifsim
-from aifsim import Array, Model, Quantity, Rows, Table, Weigh
+from aifsim import Array, Expect, Model, Outcomes, Quantity, Rows, Table
 from aifsim_plugins.planners.sensors import JointSensor
 
 TERMS = ("utility", "information", "novelty")
@@ -90,17 +90,17 @@ class Scorer:
         With `readings`, the probability of each joint reading follows.
         """
 
-        def prepare(numbers: Rows) -> Callable[[Weigh, Weigh], Rows]:
+        def prepare(numbers: Rows) -> Callable[[Expect, Expect], Rows]:
             circuit, step = numbers.circuit, _Step(self, numbers)
 
-            def answer(before: Weigh, after: Weigh) -> Rows:
+            def answer(before: Expect, after: Expect) -> Rows:
                 terms = step.terms(before, after)
                 if detailed:
                     parts = [terms * step.weights[:, None]]
                 else:
                     parts = [step.score(terms)]
                 if readings:
-                    parts.append(self.joint_sensor.chances(after(self.joint_sensor.table), numbers))
+                    parts.append(after(step.joint_readings))
                 return circuit.join(parts)
 
             return answer
@@ -113,6 +113,13 @@ class Scorer:
         return aifsim.Question(
             self.model.actions[:, self.allowed], tuple(self.leaving), tuple(after), prepare
         )
+
+
+def _entropies(rows: Rows | Array) -> Rows | Array:
+    if isinstance(rows, Rows):
+        return rows.circuit.dot(rows.xlogx(), -1.0)
+    # Rows that are one another's reorderings must get the very same number, to be seen as equal.
+    return np.asarray(-np.sort(rows * np.log(np.where(rows > 0, rows, 1.0)), axis=1).sum(axis=1))
 
 
 class _Step:
@@ -129,62 +136,54 @@ class _Step:
         given = [getattr(options, term).rows(numbers) for term in TERMS]
         self.weights = circuit.join(given) * scale
         self._scaled = self.weights * options.precision.read(numbers)
-        self._known: dict[tuple[Table, bytes], tuple[Rows, Rows, Rows, Rows]] = {}
+        self._readings = [Outcomes(table, table.leaves.read(numbers)) for table in scorer.sensors]
+        self._entropies = [
+            Outcomes(each.table, _entropies(each.values)[:, None]) for each in self._readings
+        ]
+        self._novelty = {
+            table: Outcomes(table, q.read(numbers)[:, None]) for table, q in scorer.novelty.items()
+        }
+        self._rewards = {
+            table: Outcomes(table, table.leaves.read(numbers))
+            for table in scorer.model.rewards.values()
+        }
+
+    @functools.cached_property
+    def joint_readings(self) -> Outcomes:
+        return self._scorer.joint_sensor.outcomes(self._numbers)
 
     def score(self, terms: Rows) -> Rows:
         weights = self._scaled[:, None].broadcast(terms.shape)
         return terms.circuit.dot(terms.reshape(-1), weights.reshape(-1))
 
-    def terms(self, before: Weigh, after: Weigh) -> Rows:
+    def terms(self, before: Expect, after: Expect) -> Rows:
         """(term, source)"""
-        scorer, numbers, circuit = self._scorer, self._numbers, self._numbers.circuit
-        columns, ambiguities = [], []
-        for table in scorer.sensors:
-            utility, information, ambiguity, novelty = self._sensed(table, after(table))
-            columns.append(circuit.join([utility, 0.0 if scorer.pooled else information, novelty]))
-            ambiguities.append(ambiguity)
-        for table in scorer.arriving + scorer.leaving:
-            if table in scorer.novelty:
-                columns.append(
-                    circuit.join(
-                        [0.0, 0.0, circuit.dot(before(table), scorer.novelty[table].read(numbers))]
-                    )
-                )
-                continue
-            values = table.leaves.read(numbers)[:, 0]
-            if table in scorer.arriving:
-                earned = circuit.dot(after(table), values * scorer.model.timing.discount)
-            else:
-                earned = circuit.dot(before(table), values)
-            columns.append(circuit.join([earned, 0.0, 0.0]))
-        if scorer.pooled:
-            chances = scorer.joint_sensor.chances(after(scorer.joint_sensor.table), numbers)
+        scorer, circuit = self._scorer, self._numbers.circuit
+        columns: list[list[Rows | float]] = []
+        for readings, entropies in zip(self._readings, self._entropies, strict=True):
+            table, predicted = readings.table, after(readings)
+            information = circuit.dot(circuit.join([predicted.xlogx(), after(entropies)]), -1.0)
+            novelty = after(self._novelty[table]) if table in self._novelty else 0.0
             columns.append(
-                circuit.join([0.0, -circuit.join([chances.xlogx(), *ambiguities]).sum(), 0.0])
+                [self._utility(table, predicted), 0.0 if scorer.pooled else information, novelty]
             )
-        return circuit.join(columns).reshape(len(columns), 3).transpose()
-
-    def _sensed(self, table: Table, weights: Rows) -> tuple[Rows, Rows, Rows, Rows]:
-        if (key := (table, weights.ids.tobytes())) not in self._known:
-            numbers, circuit = self._numbers, self._numbers.circuit
-            predicted = table.mixture(weights, numbers)
-            spreads = self._entropies(table)
-            ambiguity = circuit.dot(weights, spreads)
-            if isinstance(spreads, Rows):
-                information = -circuit.join([predicted.xlogx(), ambiguity]).sum()
-            else:
-                factors = -np.concatenate([np.ones(len(predicted)), spreads])
-                information = circuit.dot(circuit.join([predicted.xlogx(), weights]), factors)
-            learned = self._scorer.novelty.get(table)
-            novelty = circuit.dot(weights, learned.read(numbers)) if learned else circuit.rows(0.0)
-            self._known[key] = self._utility(table, predicted), information, ambiguity, novelty
-        return self._known[key]
-
-    def _entropies(self, table: Table) -> Rows | Array:
-        rows = table.leaves.read(self._numbers)
-        if isinstance(rows, Rows):
-            return rows.circuit.dot(rows.xlogx(), -1.0)
-        return np.asarray(-(rows * np.log(np.where(rows > 0, rows, 1.0))).sum(axis=1))
+        for table in scorer.arriving:
+            columns.append([after(self._rewards[table]) * scorer.model.timing.discount, 0.0, 0.0])
+        for table in scorer.leaving:
+            earned = table in self._rewards
+            columns.append(
+                [before(self._rewards[table]), 0.0, 0.0]
+                if earned
+                else [0.0, 0.0, before(self._novelty[table])]
+            )
+        if scorer.pooled:
+            parts = [after(self.joint_readings).xlogx(), *map(after, self._entropies)]
+            columns.append([0.0, circuit.dot(circuit.join(parts), -1.0), 0.0])
+        return (
+            circuit.join([term for column in columns for term in column])
+            .reshape(len(columns), 3)
+            .transpose()
+        )
 
     def _utility(self, table: Table, predicted: Rows) -> Rows:
         circuit, logs = (

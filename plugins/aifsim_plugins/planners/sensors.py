@@ -26,7 +26,7 @@ class JointSensor:
                 f"parents' cases is past the limit of {_CELLS:,} numbers. {way_out}"
             )
         tree, self._parts = found
-        # Only the leaves' chances are asked of this table; `chances` supplies the numbers.
+        # Only the leaves' chances are asked of this table; `outcomes` supplies the numbers.
         self.table = Table(
             Variable("readings", (0,)),
             tree.reads,
@@ -35,8 +35,8 @@ class JointSensor:
         )
         self.readings: Array = np.indices(sizes, np.int32).reshape(len(sizes), self.size)
 
-    def chances(self, weights: Rows, numbers: Rows) -> Rows:
-        """The probability of each joint reading, from that of each leaf."""
+    def outcomes(self, numbers: Rows) -> aifsim.Outcomes:
+        """The probability of each joint reading at each leaf."""
         rows = [
             table.leaves.read(numbers)[self._parts[:, k]] for k, table in enumerate(self._tables)
         ]
@@ -45,4 +45,4 @@ class JointSensor:
             return (a[:, :, None] * b[:, None, :]).reshape(len(self._parts), -1)
 
         cells = functools.reduce(outer, rows, np.ones((len(self._parts), 1)))
-        return numbers.circuit.dot(weights, cells.transpose())
+        return aifsim.Outcomes(self.table, cells)

@@ -1,0 +1,90 @@
+"""Numbers at a table's leaves, and their expectation in a circuit."""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+
+from aifsim.compute.circuit import ZERO, Rows
+from aifsim.compute.replay import Array
+from aifsim.compute.tensors import Ring, Tensor, contract
+from aifsim.model.table import Table
+
+_DENSE_CELLS = 600  # from here a table with no structure is quicker as a contraction
+
+
+class Outcomes:
+    """A row of numbers at each leaf of a table: a distribution, an entropy, a reward."""
+
+    def __init__(self, table: Table, values: Rows | Array) -> None:
+        self.table, self.values = table, values
+
+    @functools.cached_property
+    def _sparse(self) -> tuple[Array, Array, Array, Array]:
+        """Each leaf's least entry if most have it, and what lies above that: (column, leaf, excess)."""
+        values = np.asarray(self.values)
+        base = values.min(axis=1) if values.shape[1] > 1 else np.full(len(values), values.min())
+        excess = (values - base[:, None]).T
+        if 2 * np.count_nonzero(excess) >= excess.size or (excess.any() and (base < 0).any()):
+            base, excess = np.zeros_like(base), values.T
+        columns, leaves = np.nonzero(excess)
+        return base, columns, leaves, excess[columns, leaves]
+
+    @functools.cached_property
+    def _is_dense(self) -> bool:
+        terms = (
+            math.prod(self.values.shape) if isinstance(self.values, Rows) else len(self._sparse[1])
+        )
+        cells = self.values.shape[1] * math.prod(parent.size for parent in self.table.tree.reads)
+        return terms >= _DENSE_CELLS and 2 * terms > cells
+
+    def weighted(self, weights: Rows, ring: Ring = Ring.PLAIN) -> Rows:
+        """Their expectation, from the probability of each leaf."""
+        circuit, size = weights.circuit, self.values.shape[1]
+        if self._is_dense and (possible := weights.ids != ZERO).any():
+            pair = (
+                Tensor.of(circuit, weights[possible], "l"),
+                Tensor.of(circuit, self.values[possible], "lv"),
+            )
+            return contract(*pair, "v", ring).rows()
+        if isinstance(self.values, Rows):
+            return circuit.dot(self.values.transpose(), weights, ring)
+        base, columns, leaves, excess = self._sparse
+        if (base == base[0]).all():  # the weights sum to 1
+            shared, factor = circuit.rows(1.0), base[0]
+        else:
+            shared, factor = circuit.dot(weights, base, ring), 1.0
+        owners = np.concatenate([columns, np.arange(size)])
+        order = np.argsort(owners, kind="stable")
+        terms = circuit.join([weights[leaves], shared.broadcast([size])])[order]
+        return circuit.sums(
+            size, owners[order], terms, np.append(excess, np.full(size, factor))[order], ring
+        )
+
+    def under(
+        self, beliefs: Mapping[str, Rows], weights: Callable[[], Rows], late: Collection[str]
+    ) -> Rows:
+        """Their expectation under independent parents, whose controls are known.
+
+        A dense table loses one factor at a time, those in `late` last, so that callers who differ
+        only in those share the rest. Any other goes by the leaves' `weights`.
+        """
+        reads = self.table.tree.reads
+        factors = [parent.name for parent in reads if parent.role == "factor"]
+        if not self._is_dense or len(factors) < 2:
+            return self.weighted(weights())
+        action = tuple(
+            slice(None) if p.role == "factor" else int(beliefs[p.name].ids.argmax()) for p in reads
+        )
+        circuit = beliefs[factors[0]].circuit
+        tensor = Tensor.of(circuit, self.values[self._cases[action]], [*factors, ()])
+        for name in sorted(factors, key=late.__contains__):
+            tensor = contract(
+                tensor, Tensor.of(circuit, beliefs[name], [name]), set(tensor.dims) - {name}
+            )
+        return tensor.rows()
+
+    @functools.cached_property
+    def _cases(self) -> Array:
+        return self.table.tree.dense(self.table.tree.reads).leaves
