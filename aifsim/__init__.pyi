@@ -51,10 +51,7 @@ from .errors import OutputError as OutputError
 from .errors import PluginError as PluginError
 from .errors import SpecError as SpecError
 from .errors import ZeroMassError as ZeroMassError
-from .errors import amount as amount
-from .errors import memory as memory
 from .errors import needs_extra as needs_extra
-from .errors import suggest as suggest
 from .interfaces import Batch as Batch
 from .interfaces import Environment as Environment
 from .interfaces import Format as Format
@@ -68,11 +65,10 @@ from .interfaces import Update as Update
 from .model.dynamic import Model as Model
 from .model.factor import Factor as Factor
 from .model.forecast import CircuitForecaster as CircuitForecaster
+from .model.forecast import Expect as Expect
 from .model.forecast import Forecaster as Forecaster
 from .model.forecast import Question as Question
-from .model.forecast import Expect as Expect
 from .model.forecast import by_weights as by_weights
-from .model.outcomes import Outcomes as Outcomes
 from .model.gaussian import Conditioning as Conditioning
 from .model.gaussian import Control as Control
 from .model.gaussian import Gaussian as Gaussian
@@ -83,6 +79,7 @@ from .model.network import Request as Request
 from .model.network import probabilities as probabilities
 from .model.network import without_underflow as without_underflow
 from .model.numbers import Quantity as Quantity
+from .model.outcomes import Outcomes as Outcomes
 from .model.table import Table as Table
 from .model.tree import Piece as Piece
 from .model.tree import Tree as Tree
@@ -111,5 +108,8 @@ from .spec.variables import read_references as read_references
 from .spec.writing import written_table as written_table
 from .spec.writing import written_variable as written_variable
 from .tabular import Sheet as Sheet
+from .wording import amount as amount
+from .wording import memory as memory
+from .wording import suggest as suggest
 
 __version__: str

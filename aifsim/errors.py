@@ -1,7 +1,4 @@
-"""Every error that aifsim raises on purpose, and the wording that they share."""
-
-import difflib
-from collections.abc import Iterable
+"""Every error that aifsim raises on purpose."""
 
 
 class Error(Exception):
@@ -44,36 +41,3 @@ def needs_extra(extra: str, purpose: str, error: ImportError) -> Error:
     return DataError(
         f"{purpose} needs {error.name}, which is not installed. Install aifsim with its [{extra}] extra."
     )
-
-
-def listing(names: Iterable[object], most: int = 12) -> str:
-    """Names as a short list, quoted so that 1 and '1' look different."""
-    shown = [repr(name) for name in names]
-    if len(shown) > most:
-        shown[most - 1 : -1] = ["…"]
-    return ", ".join(shown) or "none"
-
-
-def suggest(wrong: object, known: Iterable[object]) -> str:
-    """The mend for an unknown name: the nearest known one, or else all of them."""
-    names = list(known)
-    folded = {str(name).casefold(): name for name in names[:5000]}
-    near = difflib.get_close_matches(str(wrong).casefold()[:200], folded, n=1)
-    if near:
-        return f"Did you mean {folded[near[0]]!r}?"
-    return f"Choose from {listing(names)}." if names else "There is none to choose from."
-
-
-def amount(count: float) -> str:
-    """A count that stays readable when it is astronomical."""
-    if count < 10**12:
-        return f"{int(count):,}"
-    return f"{count:.1e}" if count < 10**300 else "over 1e300"
-
-
-def memory(size: float) -> str:
-    """Bytes in the unit that people would say."""
-    for unit, scale in (("kB", 10**3), ("MB", 10**6), ("GB", 10**9)):
-        if size < 999 * scale:
-            return f"{size / scale:.3g} {unit}"
-    return f"{amount(size // 10**12)} TB"

@@ -13,7 +13,8 @@ import attrs
 import pluggy
 
 from aifsim import interfaces
-from aifsim.errors import Notice, PluginError, suggest
+from aifsim.errors import Notice, PluginError
+from aifsim.wording import suggest
 
 hookimpl = pluggy.HookimplMarker("aifsim")
 _hookspec = pluggy.HookspecMarker("aifsim")

@@ -14,8 +14,9 @@ import numpy as np
 
 from aifsim import limits
 from aifsim.compute.replay import Array
-from aifsim.errors import DataError, LimitError, listing, memory, suggest
+from aifsim.errors import DataError, LimitError
 from aifsim.model.variables import Variable
+from aifsim.wording import listing, memory, suggest
 
 if TYPE_CHECKING:
     import pandas

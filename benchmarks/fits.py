@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from pymdp import control, learning
-from timing import SPECS, Row, best_of
 
 import aifsim
 from aifsim.fitting.estimation import starting_points
 from aifsim.fitting.lockstep import minimise_together
+from timing import SPECS, Row, best_of
 
 SUBJECTS, STARTS = 100, 4
 FREE = {"rate": (0.05, 5.0), "forgetting": (0.0, 0.6), "precision": (0.1, 10.0)}

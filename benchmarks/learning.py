@@ -5,13 +5,13 @@ import io
 from collections.abc import Iterator
 
 import jax
-import models
 import numpy as np
-import peer
 from pymdp.planning.si import si_policy_search
-from timing import SPECS, Row, best_of
 
 import aifsim
+import models
+import peer
+from timing import SPECS, Row, best_of
 
 
 def _maze(**overrides: object) -> aifsim.Spec:

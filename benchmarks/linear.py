@@ -8,9 +8,9 @@ import numpy as np
 import pandas
 from dynamax.linear_gaussian_ssm import inference
 from statsmodels.tsa.statespace import kalman_filter, kalman_smoother
-from timing import SPECS, Row, best_of
 
 import aifsim
+from timing import SPECS, Row, best_of
 
 
 def _rows(states: int, readings: int, ticks: int) -> Iterator[Row]:

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from timing import SPECS, best_of
 
 import aifsim
+from timing import SPECS, best_of
 
 
 def apartment(rooms: int, horizon: int = 3, **overrides: Any) -> aifsim.Spec:

@@ -10,9 +10,9 @@ import numpy as np
 import pyagrum
 from pgmpy.inference import VariableElimination
 from pgmpy.readwrite import BIFReader
-from timing import SHARED, Row, best_of
 
 import aifsim
+from timing import SHARED, Row, best_of
 
 NETWORKS = ("alarm", "child", "hepar2", "andes", "water", "barley", "pigs")
 _PGMPY_VARIABLES = 80  # beyond this it takes minutes

@@ -9,9 +9,9 @@ import numpy as np
 from pymdp.agent import Agent
 from pymdp.envs.env import PymdpEnv
 from pymdp.envs.rollout import rollout
-from timing import best_of
 
 import aifsim
+from timing import best_of
 
 
 def arrays_of(spec: aifsim.Spec) -> dict[str, Any]:

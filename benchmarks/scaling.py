@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-import models
-import peer
 from matplotlib.figure import Figure
-from timing import ROOT, SPECS, Row, best_of
 
 import aifsim
+import models
+import peer
+from timing import ROOT, SPECS, Row, best_of
 
 ROOMS = {
     "mean-field": (3, 5, 7, 10, 14, 20, 30, 50),

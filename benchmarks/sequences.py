@@ -8,9 +8,9 @@ import numpy as np
 import pandas
 from dynamax.hidden_markov_model import inference
 from hmmlearn.hmm import CategoricalHMM
-from timing import Row, best_of
 
 import aifsim
+from timing import Row, best_of
 
 
 def _rows(states: int, ticks: int) -> Iterator[Row]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
+
+from aifsim.wording import number
 
 if TYPE_CHECKING:
     import pandas
@@ -42,6 +43,8 @@ def print_table(
     from rich.text import Text
 
     cells = [[_text(cell) for cell in row] for row in (header, *rows)]
+    if sum(max(map(cell_len, column)) + 2 for column in zip(*cells, strict=True)) > WIDTH + 2:
+        cells = [[cell.replace(" ± ", "±") for cell in row] for row in cells]
     widths = [min(max(map(cell_len, column)), 40) + 2 for column in zip(*cells, strict=True)]
     pages: list[list[int]] = [[]]
     for column in range(left, len(header)):
@@ -66,12 +69,6 @@ def print_table(
         console.print(*[""] * bool(number), table)
 
 
-def number(value: Any) -> str:
-    if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value + 0.0:.6g}"
-    return "" if value is None else str(value)
-
-
 def print_frame(frame: pandas.DataFrame, most: int | None = _FRAME_ROWS) -> None:
     """With `most`, a long one shows its first and last rows."""
     import pandas
@@ -90,17 +87,6 @@ def print_frame(frame: pandas.DataFrame, most: int | None = _FRAME_ROWS) -> None
     if cut:
         rows.insert(_FRAME_ROWS // 2, ["…"] * len(rows[0]))
     print_table([*names, *frame.columns], rows, len(names))
-
-
-def with_error(mean: float, error: float | None) -> str:
-    """To the digits that the error justifies."""
-    mean = 0.0 if abs(mean) < 1e-14 else mean
-    if not error or error < 1e-12 * max(abs(mean), 1e-2):
-        return f"{mean:.4g}" if abs(mean) < 1e4 else f"{mean:.6g}"
-    places = -math.floor(math.log10(error) - 0.3)
-    if places > 6 or abs(mean) > 1e8:
-        return f"{mean:.2e} ± {error:.0e}"
-    return f"{mean:.{max(places, 0)}f} ± {error:.{max(places, 0)}f}"
 
 
 @contextlib.contextmanager

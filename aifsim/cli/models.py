@@ -10,7 +10,7 @@ import aifsim
 from aifsim.cli import arguments
 from aifsim.cli.arguments import Json, OneScenario, Plugins, Runs, Scenarios, Sets, SpecPath, Ticks
 from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
-from aifsim.errors import amount, listing, memory
+from aifsim.wording import amount, memory
 
 
 def _duration(seconds: float) -> str:
@@ -98,10 +98,9 @@ def show(
         say(f"{table}, given {given}" if given else table)
         print_frame(frame, most=2000)
     else:
-        rows = [
-            [listing(c, 8).replace("'", "") * bool(c) if isinstance(c, list) else c for c in row]
-            for row in frame.itertuples()
-        ]
+        from aifsim.model.describing import in_brief
+
+        rows = [list(map(in_brief, row)) for row in frame.itertuples()]
         print_table(["name", *frame.columns], rows, wrap=True)
 
 

@@ -9,16 +9,9 @@ from typer import Argument, Option
 import aifsim
 from aifsim.cli import arguments
 from aifsim.cli.arguments import By, Json, OneScenario, Order, Plugins, Seed, Sets, SpecPath
-from aifsim.cli.display import (
-    number,
-    print_frame,
-    print_json,
-    print_table,
-    progress_bars,
-    say,
-    with_error,
-)
+from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
 from aifsim.errors import DataError
+from aifsim.wording import number, with_error
 
 Csv = Annotated[Path | None, Option(metavar="F.csv", help="Save the rows.")]
 

@@ -24,16 +24,9 @@ from aifsim.cli.arguments import (
     SpecPath,
     Ticks,
 )
-from aifsim.cli.display import (
-    number,
-    print_frame,
-    print_json,
-    print_table,
-    progress_bars,
-    say,
-    with_error,
-)
+from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
 from aifsim.errors import DataError
+from aifsim.wording import number, with_error
 
 
 def run(
@@ -181,14 +174,12 @@ def _fit_json(result: Any) -> dict[str, Any]:
 
 
 def _print_fit(result: Any) -> None:
+    from aifsim.results.tables import recovery_rows
+
     if result.truth is not None:
         say(f"Recovery from {len(result.subjects):,} simulated subjects")
-        summary = result.recovery()
-        rows = [
-            [name, *("" if v is None else f"{v:.3g}" for v in row.values())]
-            for name, row in summary.items()
-        ]
-        print_table(["parameter", *next(iter(summary.values()))], rows)
+        header, *rows = recovery_rows(result.recovery())
+        print_table(header, rows)
     else:
         rows = [
             [

@@ -14,7 +14,7 @@ import pandas
 import xarray
 
 from aifsim.compute.replay import Array
-from aifsim.errors import DataError, Notice, suggest
+from aifsim.errors import DataError, Notice
 from aifsim.sequences.baum_welch import baum_welch
 from aifsim.sequences.discrete import Exact, check_size
 from aifsim.sequences.gaussian import Linear
@@ -31,6 +31,7 @@ from aifsim.sequences.stationary import stationary
 from aifsim.spec.loading import Spec, SpecLike, load
 from aifsim.spec.scenario import Scenario
 from aifsim.spec.writing import with_tables
+from aifsim.wording import suggest
 
 Task = Literal["filter", "smooth", "viterbi", "predict", "stationary", "learn"]
 

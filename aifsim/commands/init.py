@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from aifsim.errors import DataError, OutputError, suggest
+from aifsim.errors import DataError, OutputError
 from aifsim.files import write_text
+from aifsim.wording import suggest
 
 
 def _folder() -> Path:

@@ -15,13 +15,14 @@ from aifsim.compute.circuit import Circuit
 from aifsim.compute.elimination import Elimination
 from aifsim.compute.replay import Array
 from aifsim.compute.tensors import Ring
-from aifsim.errors import DataError, ImpossibleError, LimitError, amount, listing, memory
+from aifsim.errors import DataError, ImpossibleError, LimitError
 from aifsim.model.factor import Factor
 from aifsim.model.network import Answer, Network, Request
 from aifsim.model.variables import Label
 from aifsim.spec.entries import Entry
 from aifsim.spec.loading import SpecLike, load
 from aifsim.spec.scenario import Scenario
+from aifsim.wording import amount, listing, memory
 
 if TYPE_CHECKING:
     import pandas

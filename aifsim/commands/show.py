@@ -1,36 +1,13 @@
 """`aifsim.show`"""
 
-from typing import Any
-
 import numpy as np
 import pandas
 
-from aifsim.errors import DataError, suggest
+from aifsim.errors import DataError
+from aifsim.model.describing import structure
 from aifsim.model.table import Table
 from aifsim.spec.loading import SpecLike, load
-
-
-def _structure(model: Any) -> pandas.DataFrame:
-    if model.kind == "gaussian":
-        rows = [
-            (name, " × ".join(f"{n} {dim.removesuffix('_other')}s" for dim, n in m.sizes.items()))
-            for name, m in model.matrices.items()
-        ]
-        return pandas.DataFrame(rows, columns=["name", "shape"]).set_index("name")
-    variables = [*model.variables.values(), *(table.variable for table in model.rewards.values())]
-    tables = {**model.tables, **model.rewards}
-    return pandas.DataFrame(
-        {
-            "name": variable.name,
-            "role": "reward" if variable.name in model.rewards else variable.role,
-            "labels": [] if variable.name in model.rewards else list(variable.labels),
-            "depends on": [parent.name for parent in table.parents]
-            if (table := tables.get(variable.name))
-            else [],
-            "distinct rows": table.size if table else "",
-        }
-        for variable in variables
-    ).set_index("name")
+from aifsim.wording import suggest
 
 
 def _written_out(table: Table) -> pandas.DataFrame:
@@ -51,7 +28,7 @@ def show(spec: SpecLike, table: str | None = None, scenario: str | None = None) 
     """
     model = load(spec).scenario(scenario).model
     if table is None:
-        return _structure(model)
+        return structure(model)
     if model.kind == "gaussian":
         known = model.matrices
     else:

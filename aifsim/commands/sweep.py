@@ -19,7 +19,7 @@ from aifsim import limits
 from aifsim.cluster import Parcel, on_cluster
 from aifsim.commands.run import silent
 from aifsim.compute.replay import Array, cores
-from aifsim.errors import DataError, LimitError, OutputError, amount, memory
+from aifsim.errors import DataError, LimitError, OutputError
 from aifsim.files import check_writable, replacing
 from aifsim.interfaces import Progress
 from aifsim.results.labelling import assemble, description, provenance
@@ -27,6 +27,7 @@ from aifsim.results.storage import save_results
 from aifsim.running.simulation import Simulation
 from aifsim.spec.documents import plain
 from aifsim.spec.loading import Spec, SpecLike, load
+from aifsim.wording import amount, memory
 
 Point = dict[str, Array]  # each run's value, by "SCENARIO/METRIC"
 

@@ -13,7 +13,8 @@ from aifsim import limits
 from aifsim.compute.circuit import Rows
 from aifsim.compute.ordering import find_order
 from aifsim.compute.tensors import Dim, Ring, Tensor, contract
-from aifsim.errors import LimitError, amount, memory
+from aifsim.errors import LimitError
+from aifsim.wording import amount, memory
 
 _RESCALE_BELOW = -150.0  # a log; two such products still fit a float
 

@@ -9,8 +9,9 @@ import numpy as np
 from aifsim import limits
 from aifsim.compute.assembly import Instruction, assemble, needed
 from aifsim.compute.replay import Array, address, in_lanes, launch
-from aifsim.errors import LimitError, memory
+from aifsim.errors import LimitError
 from aifsim.kernels import codes
+from aifsim.wording import memory
 
 _CACHED_CELLS = 2**11  # registers of a wide block that stay in the processor's nearer caches
 _WIDE_CELLS = 2**18  # registers; a larger program runs a lane at a time, to stay near the cache

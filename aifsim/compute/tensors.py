@@ -16,8 +16,9 @@ import numpy as np
 from aifsim import limits
 from aifsim.compute.circuit import Circuit, Rows
 from aifsim.compute.replay import Array
-from aifsim.errors import LimitError, amount, memory
+from aifsim.errors import LimitError
 from aifsim.kernels import codes
+from aifsim.wording import amount, memory
 
 Dim: TypeAlias = Hashable
 _LISTED_TERMS = 96  # so few are quicker as listed sums, which also fold and share

@@ -105,12 +105,10 @@ def _uncertainty(
     """The estimates, and the log of the volume that the posterior fills."""
     bound = np.minimum(point, 1 - point) < _AT_BOUND
     values, vectors = np.linalg.eigh(curvature[np.ix_(~bound, ~bound)])
-    # Along a flat direction the variance is as good as infinite.
-    variances = np.full(len(free), np.inf)
-    variances[~bound] = (vectors**2 / np.where(values > _FLAT, values, 1e-3 * _FLAT)).sum(axis=1)
-    identified = np.where(
-        bound, np.abs(gradient) + np.abs(curvature.diagonal()) > 1e-2, variances < 1 / _FLAT
-    )
+    variances, flatness = np.zeros((2, len(free)))
+    variances[~bound] = (vectors**2 / np.maximum(values, _FLAT)).sum(axis=1)
+    flatness[~bound] = (vectors**2 * (values < _FLAT)).sum(axis=1)  # its share of the flat directions
+    identified = np.where(bound, np.abs(gradient) + np.abs(curvature.diagonal()) > 1e-2, flatness < 0.02)
     ranges = np.array([parameter.high - parameter.low for parameter in free])
     estimates = {
         parameter.name: Estimate(

@@ -8,9 +8,10 @@ import attrs
 import numpy as np
 
 from aifsim.compute.replay import Array
-from aifsim.errors import DataError, suggest
+from aifsim.errors import DataError
 from aifsim.spec.overlays import Document, nested, overlay, parse_keys
 from aifsim.spec.scenario import Scenario
+from aifsim.wording import suggest
 
 PRIORS = {"normal": "MEAN:SD", "lognormal": "MU:SIGMA", "beta": "A:B", "gamma": "SHAPE:SCALE"}
 _INSET = 1e-9  # of the range: a bound such as 0 counts may itself be no valid model

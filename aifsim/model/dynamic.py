@@ -13,10 +13,12 @@ import numpy as np
 
 from aifsim.compute.circuit import Circuit, Rows
 from aifsim.compute.replay import Array
-from aifsim.errors import DataError, suggest
+from aifsim.errors import DataError
+from aifsim.model.describing import Displayed
 from aifsim.model.numbers import Numbers, Quantity
 from aifsim.model.table import Table
 from aifsim.model.variables import Label, Variable
+from aifsim.wording import suggest
 
 if TYPE_CHECKING:
     import xarray
@@ -80,7 +82,7 @@ def spans(variables: Iterable[Variable]) -> dict[str, slice]:
 
 
 @attrs.frozen(eq=False, slots=False, repr=False)
-class Model:
+class Model(Displayed):
     kind: ClassVar[str] = "dynamic"
 
     controls: tuple[Variable, ...]

@@ -11,8 +11,9 @@ import numpy as np
 from aifsim.compute.circuit import Circuit
 from aifsim.compute.replay import Array
 from aifsim.compute.tensors import Tensor, contract
-from aifsim.errors import DataError, ZeroMassError, listing, suggest
+from aifsim.errors import DataError, ZeroMassError
 from aifsim.model.variables import Label, Variable
+from aifsim.wording import listing, suggest
 
 if TYPE_CHECKING:
     import xarray

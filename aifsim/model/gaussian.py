@@ -15,8 +15,10 @@ import numpy as np
 from aifsim.compute.circuit import Rows
 from aifsim.compute.matrices import Whitening, matmul, symmetric
 from aifsim.compute.replay import Array
-from aifsim.errors import DataError, suggest
+from aifsim.errors import DataError
+from aifsim.model.describing import Displayed
 from aifsim.model.dynamic import Timing
+from aifsim.wording import suggest
 
 if TYPE_CHECKING:
     import xarray
@@ -63,7 +65,7 @@ class Conditioning(NamedTuple):
 
 
 @attrs.frozen(eq=False, repr=False)
-class LinearModel:
+class LinearModel(Displayed):
     kind: ClassVar[str] = "gaussian"
 
     states: tuple[str, ...]

@@ -14,11 +14,13 @@ from aifsim.compute.elimination import Elimination
 from aifsim.compute.ordering import find_order
 from aifsim.compute.replay import Array, Stream
 from aifsim.compute.tensors import Ring, Tensor
-from aifsim.errors import DataError, suggest
+from aifsim.errors import DataError
+from aifsim.model.describing import Displayed
 from aifsim.model.dynamic import Labelled
 from aifsim.model.factor import Factor, title
 from aifsim.model.table import Table
 from aifsim.model.variables import Variable
+from aifsim.wording import suggest
 
 _SAFE_LOG = -500.0
 _DRAWN_CELLS = 2**20  # at a time
@@ -57,7 +59,7 @@ def probabilities(tensor: Tensor, scope: Sequence[str], ring: Ring) -> Rows:
 
 
 @attrs.frozen(eq=False, slots=False, repr=False)
-class Network:
+class Network(Displayed):
     kind: ClassVar[str] = "network"
 
     variables: Mapping[str, Variable]  # with the controls, in the spec's order

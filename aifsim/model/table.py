@@ -14,11 +14,12 @@ from aifsim import limits
 from aifsim.compute.circuit import Rows
 from aifsim.compute.replay import Array
 from aifsim.compute.tensors import Dim, Ring, Tensor
-from aifsim.errors import LimitError, amount
+from aifsim.errors import LimitError
 from aifsim.model.expectation import Expectation
 from aifsim.model.numbers import Quantity
 from aifsim.model.tree import Piece, Tree
 from aifsim.model.variables import Variable
+from aifsim.wording import amount
 
 if TYPE_CHECKING:
     import xarray

@@ -16,9 +16,10 @@ import numpy as np
 from aifsim import limits
 from aifsim.compute.circuit import Circuit, Rows
 from aifsim.compute.replay import Array
-from aifsim.errors import LimitError, amount, listing
+from aifsim.errors import LimitError
 from aifsim.kernels import codes
 from aifsim.model.variables import Variable
+from aifsim.wording import amount, listing
 
 
 @attrs.frozen(cache_hash=True)

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from aifsim.errors import suggest
+from aifsim.wording import suggest
 
 Label: TypeAlias = str | int
 Role: TypeAlias = Literal["control", "factor", "modality", "variable", "clock"]

@@ -12,7 +12,7 @@ import numpy as np
 
 from aifsim import limits
 from aifsim.compute.replay import Array, cores
-from aifsim.errors import DataError, LimitError, memory
+from aifsim.errors import DataError, LimitError
 from aifsim.interfaces import Environment, Metric, Plugin
 from aifsim.kernels import codes
 from aifsim.running.actors import Actor
@@ -21,6 +21,7 @@ from aifsim.running.gaussian import GaussianActor
 from aifsim.running.trace import Trace
 from aifsim.scheduler import Scheduler
 from aifsim.spec.scenario import Scenario
+from aifsim.wording import memory
 
 ACTORS: dict[str, type[Actor]] = {"dynamic": DiscreteActor, "gaussian": GaussianActor}
 _BATCH_BYTES = 96 * 2**20

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 import attrs
 import numpy as np
 
-from aifsim.errors import DataError, suggest
+from aifsim.errors import DataError
 from aifsim.model.dynamic import Model
 from aifsim.model.table import Table
 from aifsim.sequences.discrete import Exact
 from aifsim.sequences.recording import Recording
+from aifsim.wording import suggest
 
 
 def chosen_tables(model: Model, names: Iterable[str]) -> dict[str, Table]:

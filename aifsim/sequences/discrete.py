@@ -12,12 +12,13 @@ from aifsim import limits
 from aifsim.compute.program import Program
 from aifsim.compute.replay import Array
 from aifsim.compute.tensors import Ring
-from aifsim.errors import ImpossibleError, LimitError, memory
+from aifsim.errors import ImpossibleError, LimitError
 from aifsim.model.dynamic import Model
 from aifsim.model.table import Table
 from aifsim.sequences.recording import Recording
 from aifsim.sequences.scan import scan
 from aifsim.sequences.steps import Steps
+from aifsim.wording import memory
 
 # A belief this small, or a reading this improbable, may have lost digits that matter later.
 _SMALLEST, _LEAST_LOG = 1e-200, -200.0

@@ -11,9 +11,10 @@ import attrs
 import numpy as np
 
 from aifsim.compute.replay import Array
-from aifsim.errors import DataError, suggest
+from aifsim.errors import DataError
 from aifsim.spec.scenario import Order, Scenario
 from aifsim.tabular import Sheet
+from aifsim.wording import suggest
 
 if TYPE_CHECKING:
     import pandas

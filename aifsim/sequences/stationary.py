@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from aifsim.compute.replay import Array
-from aifsim.errors import LimitError, amount
+from aifsim.errors import LimitError
 from aifsim.sequences.discrete import Exact
+from aifsim.wording import amount
 
 _STATES = 4096
 

@@ -11,10 +11,11 @@ from aifsim.compute.circuit import Circuit, Rows
 from aifsim.compute.elimination import Elimination
 from aifsim.compute.program import Program
 from aifsim.compute.tensors import Dim, Ring, Tensor, contract
-from aifsim.errors import LimitError, amount, memory
+from aifsim.errors import LimitError
 from aifsim.model.dynamic import Model
 from aifsim.model.numbers import Quantity
 from aifsim.model.table import Table
+from aifsim.wording import amount, memory
 
 
 def _fixed(table: Table) -> Table:

@@ -11,11 +11,12 @@ import numpy as np
 import tomli
 
 from aifsim import limits
-from aifsim.errors import LimitError, SpecError, memory
+from aifsim.errors import LimitError, SpecError
 from aifsim.guard import blame
 from aifsim.registry import Registration, Registry
 from aifsim.spec.entries import Entry, Text, key_path
 from aifsim.spec.overlays import Document, overlay
+from aifsim.wording import memory
 
 FORMAT = 1
 

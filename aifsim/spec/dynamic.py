@@ -10,7 +10,7 @@ from attrs.validators import ge, le
 
 from aifsim import limits
 from aifsim.compute.replay import Array
-from aifsim.errors import LimitError, amount
+from aifsim.errors import LimitError
 from aifsim.model.dynamic import Learned, Model, Timing
 from aifsim.model.numbers import Numbers, Quantity
 from aifsim.model.table import Table
@@ -22,6 +22,7 @@ from aifsim.spec.expressions import Scope
 from aifsim.spec.options import read_options
 from aifsim.spec.tables import check_cells, read_nested, read_table, read_tree
 from aifsim.spec.variables import check_name, declare, members, read_parents
+from aifsim.wording import amount
 
 _TABLE = ("depends_on", "table", "rules")
 SECTIONS: dict[str, tuple[Role, Collection[str]]] = {

@@ -11,8 +11,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from aifsim.errors import Error, SpecError, suggest
+from aifsim.errors import Error, SpecError
 from aifsim.spec.expressions import Expression, Scope
+from aifsim.wording import suggest
 
 _KINDS = {dict: "a table", list: "a list", type(None): "nothing"}
 

@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 import attrs
 
 from aifsim import limits
-from aifsim.errors import Error, suggest
+from aifsim.errors import Error
 from aifsim.model.variables import Variable
 from aifsim.spec.operations import FUNCTIONS, OPERATORS, SEQUENCES, RefusalError, index
+from aifsim.wording import suggest
 
 Case: TypeAlias = Mapping[str, Any]  # variables' labels by name
 _FAILURES = (RefusalError, ArithmeticError, TypeError, ValueError, IndexError, RecursionError)

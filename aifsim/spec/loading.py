@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import html
 import os
 import re
 import warnings
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from aifsim.errors import Notice, SpecError, suggest
+from aifsim.errors import Notice, SpecError
 from aifsim.registry import Registry, registry
 from aifsim.spec.documents import extended, plain, read_document, to_toml
 from aifsim.spec.entries import Entry, key_path
@@ -27,6 +28,7 @@ from aifsim.spec.overlays import (
 )
 from aifsim.spec.scenario import Scenario, kind_of, read_scenario, role_entry
 from aifsim.spec.variables import check_name
+from aifsim.wording import suggest
 
 Override: TypeAlias = tuple[Keys, Any]
 _PLUGIN_SECTIONS = ("environment", "agent", "reference", "metrics")
@@ -165,6 +167,9 @@ class Spec:
         from aifsim.spec.saving import save
 
         save(self, Path(path))
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(repr(self))}</p>{self.model._repr_html_()}"
 
     def __repr__(self) -> str:
         return f"<Spec {self.source}: {self.kind}, scenarios {', '.join(self.scenarios)}>"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from aifsim import limits
-from aifsim.errors import suggest
+from aifsim.wording import suggest
 
 SEQUENCES = (list, tuple, str)
 

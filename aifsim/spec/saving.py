@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from aifsim.errors import OutputError, listing
+from aifsim.errors import OutputError
 from aifsim.files import check_writable, replacing
 from aifsim.guard import blame
 from aifsim.spec.documents import format_of
 from aifsim.spec.loading import Spec, SpecLike, load
+from aifsim.wording import listing
 
 
 def save(spec: Spec, path: Path) -> None:

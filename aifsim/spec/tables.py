@@ -8,7 +8,7 @@ import numpy as np
 
 from aifsim import limits
 from aifsim.compute.replay import Array
-from aifsim.errors import LimitError, amount
+from aifsim.errors import LimitError
 from aifsim.model.numbers import Numbers
 from aifsim.model.table import Table
 from aifsim.model.tree import Tree, TreeBuilder
@@ -16,6 +16,7 @@ from aifsim.model.variables import Variable
 from aifsim.spec.distributions import TOLERANCE, Distribution, Leaf
 from aifsim.spec.entries import Entry, describe
 from aifsim.spec.expressions import Case, Expression, UnsetError, where
+from aifsim.wording import amount
 
 
 class _Compiler:

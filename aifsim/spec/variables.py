@@ -8,10 +8,11 @@ from typing import Any
 import attrs
 
 from aifsim import limits
-from aifsim.errors import LimitError, amount, suggest
+from aifsim.errors import LimitError
 from aifsim.model.variables import Label, Role, Variable
 from aifsim.spec.entries import Entry, describe
 from aifsim.spec.expressions import Scope
+from aifsim.wording import amount, suggest
 
 # `rest` is part of a distribution; the others name axes and columns of results.
 RESERVED = ("rest", "run", "tick", "trial", "scenario")

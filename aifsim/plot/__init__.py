@@ -1,0 +1,21 @@
+"""Matplotlib figures of models, runs, sweeps and fits. Each function returns a `Figure`."""
+
+from aifsim.plot.averages import comparison, convergence, distance, learning, regulator, sweep
+from aifsim.plot.fits import fit, recovery
+from aifsim.plot.one_run import beliefs, decision, timeline
+from aifsim.plot.structure import graph
+
+__all__ = [
+    "beliefs",
+    "comparison",
+    "convergence",
+    "decision",
+    "distance",
+    "fit",
+    "graph",
+    "learning",
+    "recovery",
+    "regulator",
+    "sweep",
+    "timeline",
+]

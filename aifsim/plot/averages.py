@@ -1,0 +1,266 @@
+"""Figures over all runs. Bars are 95% intervals, and bands two standard errors."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray
+
+from aifsim.compute.replay import Array
+from aifsim.errors import DataError
+from aifsim.plot.style import (
+    COLOURS,
+    Figure,
+    NothingToDrawError,
+    colour,
+    curve,
+    group,
+    legend,
+    panels,
+    text,
+    title,
+)
+from aifsim.results.summary import headlines, interval, metric_arrays
+from aifsim.wording import suggest
+
+_PANELS = 9
+
+
+def _metrics(results: xarray.DataTree, names: Sequence[str] | None) -> list[str]:
+    known = list(
+        dict.fromkeys(key for metrics in metric_arrays(results).values() for key in metrics)
+    )
+    for name in set(names or ()) - set(known):
+        raise DataError(f"the results have no metric {name!r}. {suggest(name, known)}")
+    arrays = metric_arrays(results).values()
+    usual = [
+        *headlines(results),
+        *(key for key in ("agreement", "estimation_error", "control_gap") if key in known),
+    ]
+    varying = [
+        key
+        for key in usual
+        if np.ptp(np.concatenate([m[key][~np.isnan(m[key])] for m in arrays if key in m])) > 1e-12
+    ]
+    return list(
+        names or (varying or usual or [key for key in known if "runtime" not in key])[:_PANELS]
+    )
+
+
+def _spread(values: Array) -> tuple[float, float]:
+    summary = (
+        interval(values[~np.isnan(values)])
+        if not np.isnan(values).all()
+        else {"mean": np.nan, "high": None}
+    )
+    return summary["mean"] or 0.0, 0.0 if summary["high"] is None else summary["high"] - (
+        summary["mean"] or 0.0
+    )
+
+
+def _lived(node: xarray.DataTree) -> Array | None:
+    return np.asarray(node["trial"].values >= 0) if "trial" in node.data_vars else None
+
+
+def comparison(results: xarray.DataTree, metrics: Sequence[str] | None = None) -> Figure:
+    """Each scenario's mean of each metric."""
+    arrays, names = metric_arrays(results), _metrics(results, metrics)
+    figure, grid = panels(len(names), 3, 0.3 * len(arrays) + 0.6, sharey=True)
+    for axes, name in zip(grid, names, strict=True):
+        for row, values in enumerate(arrays.values()):
+            if name in values:
+                mean, half = _spread(values[name])
+                axes.errorbar(
+                    mean, row, xerr=half, fmt="o", color=colour(row), markersize=5, linewidth=1.6
+                )
+        axes.set_yticks(range(len(arrays)), map(text, arrays), fontsize=9.5)
+        axes.set_ylim(len(arrays) - 0.5, -0.5)
+        axes.grid(axis="y", color="#EEEEEE")
+        axes.locator_params(axis="x", nbins=4)
+        title(axes, text(name))
+    return figure
+
+
+def _by_scenario(
+    results: xarray.DataTree,
+    series: dict[str, list[Array | None]],
+    xlabel: str,
+    columns: int,
+    start: int = 0,
+) -> tuple[Figure, list[Any]]:
+    """A panel for each title of `series`, which has a (run, step) array for each scenario."""
+    series = {
+        name: arrays
+        for name, arrays in series.items()
+        if any(array is not None for array in arrays)
+    }
+    (figure, grid), handles = panels(len(series), columns), {}
+    for axes, (name, arrays) in zip(grid, series.items(), strict=True):
+        for k, (node, array) in enumerate(zip(results.children.values(), arrays, strict=True)):
+            if array is not None:
+                handles[node.name] = curve(
+                    axes, array, colour(k), _lived(node) if xlabel == "tick" else None, start
+                )
+        axes.set_xlabel(xlabel, fontsize=9)
+        title(axes, name)
+    legend(figure, list(handles.values()), list(handles))
+    return figure, grid
+
+
+def distance(results: xarray.DataTree) -> Figure:
+    """Total variation from the reference's marginals, summed over factors, at each tick."""
+    totals: list[Array | None] = []
+    for node in results.children.values():
+        own, other = group(node, "beliefs"), group(node, "reference/beliefs")
+        watched = own and other and node.attrs["kind"] == "dynamic"
+        totals.append(
+            sum(np.abs(own[k] - other[k]).sum(axis=2) / 2 for k in own) if watched else None
+        )  # type: ignore[arg-type]
+    figure, (axes,) = _by_scenario(
+        results, {"total variation from the reference, summed over factors": totals}, "tick", 1
+    )
+    axes.set_ylim(bottom=0)
+    axes.margins(x=0)
+    return figure
+
+
+def convergence(results: xarray.DataTree) -> Figure:
+    """How the free energy falls with each sweep, and how many sweeps a tick takes."""
+    nodes = {
+        k: node
+        for k, node in enumerate(results.children.values())
+        if "sweeps" in group(node, "diagnostics")
+    }
+    (figure, (left, right)), handles = panels(2 * bool(nodes), 2), []
+    for k, node in nodes.items():
+        notes, lived = group(node, "diagnostics"), _lived(node)
+        energy, sweeps = (
+            notes[name][... if lived is None else lived] for name in ("free_energy", "sweeps")
+        )
+        gaps = np.abs(energy - energy[..., -1:]).reshape(-1, energy.shape[-1]).mean(axis=0)
+        handles += left.plot(
+            np.arange(1, len(gaps)),
+            np.maximum(gaps[:-1], 1e-16),
+            "o-",
+            color=colour(k),
+            markersize=3.5,
+            linewidth=1.3,
+        )
+        shares = np.bincount(sweeps.ravel(), minlength=len(gaps) + 1)[1:] / sweeps.size
+        right.plot(
+            np.arange(1, len(shares) + 1),
+            shares,
+            "o-",
+            color=colour(k),
+            markersize=3.5,
+            linewidth=1.3,
+        )
+    left.set(yscale="log", xlabel="sweep")
+    right.set(xlabel="sweeps", ylim=(0, None))
+    title(left, "mean free energy above its last value (nats)")
+    title(right, "share of ticks")
+    legend(figure, handles, [node.name for node in nodes.values()])
+    return figure
+
+
+def learning(results: xarray.DataTree) -> Figure:
+    """The probability of each action at the start of each trial; with one trial, at each tick."""
+    series: dict[str, list[Array | None]] = {}
+    nodes = list(results.children.values())
+    by_trial = any(node.attrs["trials"] > 1 for node in nodes)
+    if not by_trial and not any("learned" in node.children for node in nodes):
+        raise NothingToDrawError(
+            "these agents have one trial and learn nothing, so there is no learning curve."
+        )
+    for k, node in enumerate(nodes):
+        for name, decisions in group(node, "decisions").items():
+            if by_trial:
+                trials = (
+                    node["trial"].values
+                    if "trial" in node.data_vars
+                    else np.zeros(decisions.shape[:2], int)
+                )
+                decisions = decisions[np.diff(trials, prepend=-1) > 0].reshape(
+                    len(trials), -1, decisions.shape[2]
+                )
+            labels = node[f"{name}_value"].values
+            for index, label in enumerate(labels[: 1 if len(labels) == 2 else None]):
+                if len(series) < _PANELS or f"P({text(name)} = {text(label)})" in series:
+                    series.setdefault(f"P({text(name)} = {text(label)})", [None] * len(nodes))[
+                        k
+                    ] = decisions[..., index]
+    figure, grid = _by_scenario(results, series, "trial" if by_trial else "tick", 2)
+    for axes in grid:
+        axes.set_ylim(-0.02, 1.02)
+        axes.locator_params(axis="x", integer=True)
+    return figure
+
+
+def regulator(results: xarray.DataTree, spec: Any = None) -> Figure:
+    """A Gaussian run's state, control, free energy and, given its spec, accumulated cost."""
+    series: dict[str, list[Array | None]] = {}
+    for name, node in results.children.items():
+        state, control = group(node, "states").get("state"), group(node, "actions").get("control")
+        world, cost = spec.scenarios[name].world if spec else None, None
+        if world and state is not None:
+            state = state - world.target
+            cost = ((state @ world.Q) * state).sum(axis=2) / 2
+            cost = (
+                cost + (0 if control is None else ((control @ world.R) * control).sum(axis=2) / 2)
+            ).cumsum(axis=1)
+        sizes = [
+            None if array is None else np.linalg.norm(array, axis=2) for array in (state, control)
+        ]
+        found = *sizes, group(node, "diagnostics").get("free_energy"), cost
+        titles = (
+            "distance of the state from " + ("the target" if world else "0"),
+            "size of the control",
+            "free energy (nats)",
+            "accumulated cost",
+        )
+        for key, array in zip(titles, found, strict=True):
+            series.setdefault(key, []).append(array)
+    figure, grid = _by_scenario(results, series, "tick", 2, start=1)
+    for axes in grid:
+        axes.set(xscale="log", xlabel="tick + 1")
+    return figure
+
+
+def sweep(results: xarray.DataTree, metrics: Sequence[str] | None = None) -> Figure:
+    """Each metric against the first key varied, with a line for each scenario and value of the others."""
+    if "varied" not in results.attrs:
+        raise NothingToDrawError("these results are of a run, not of a sweep.")
+    (key, values), *others = json.loads(results.attrs["varied"]).items()
+    names, arrays = _metrics(results, metrics), metric_arrays(results)
+    (figure, grid), handles = panels(len(names), 3, 2.7), dict[str, Any]()
+    numeric = all(type(value) in (int, float) for value in values)
+    order = np.argsort(values) if numeric else np.arange(len(values))
+    lines = [
+        (name, place) for name in arrays for place in np.ndindex(*(len(v) for _, v in others))
+    ][: 4 * len(COLOURS)]
+    for axes, metric in zip(grid, names, strict=True):
+        for k, (name, place) in enumerate(lines):
+            if metric in arrays[name]:
+                means, halves = np.transpose(
+                    [_spread(arrays[name][metric][(index, *place)]) for index in order]
+                )
+                parts = [name] * (len(arrays) > 1 or not others) + [
+                    f"{o.split('.')[-1]}={v[i]}" for (o, v), i in zip(others, place, strict=True)
+                ]
+                style = "o" + ("-", "--", ":", "-.")[k // len(COLOURS)]
+                handles[", ".join(parts)] = axes.errorbar(
+                    np.array(values)[order] if numeric else order,
+                    means,
+                    halves,
+                    fmt=style,
+                    color=colour(k),
+                    markersize=3.5,
+                    linewidth=1.2,
+                )
+        if not numeric:
+            axes.set_xticks(order, [text(value, 14) for value in values], rotation=20)
+        axes.set_xlabel(text(key, 36), fontsize=9)
+        title(axes, text(metric))
+    legend(figure, list(handles.values()), list(handles))
+    return figure

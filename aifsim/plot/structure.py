@@ -1,0 +1,149 @@
+"""The dependency graph of a model."""
+
+from typing import Any
+
+import numpy as np
+
+from aifsim.plot.style import COLOURS, Figure, panels, text
+from aifsim.spec.loading import SpecLike, load
+
+_ROW, _LAYERS = 8, 12  # a graph with more nodes in a row, or more rows, is drawn as a matrix
+_SHADES = {
+    "control": "#FBE3C9",
+    "factor": "#D6E9F6",
+    "variable": "#D6E9F6",
+    "modality": "#D5EFE6",
+    "reward": "#F3DEEA",
+}
+Edges = set[tuple[str, str]]
+
+
+def _nodes(model: Any) -> tuple[dict[str, str], Edges]:
+    """Each node's role, and (parent, child) pairs. A family is one node."""
+    if model.kind == "gaussian":
+        groups = {
+            "control": model.controls,
+            "factor": model.states,
+            "modality": [f"{y} " for y in model.readings],
+        }
+        links = (
+            (model.A, "factor", "factor"),
+            (model.B, "factor", "control"),
+            (model.C, "modality", "factor"),
+        )
+        edges = {
+            (groups[p][j], groups[c][i]) for matrix, c, p in links for i, j in np.argwhere(matrix)
+        }
+        return {name: role for role, names in groups.items() for name in names}, edges
+    shown = {
+        v.name: f"{name} ×{len(family)}"
+        for name, family in getattr(model, "families", {}).items()
+        for v in family
+    }
+    roles = {shown.get(name, name): v.role for name, v in model.variables.items()} | dict.fromkeys(
+        model.rewards, "reward"
+    )
+    tables = {**model.tables, **model.rewards}
+    return roles, {
+        (shown.get(p.name, p.name), shown.get(name, name))
+        for name, t in tables.items()
+        for p in t.parents
+    }
+
+
+def _layers(model: Any, roles: dict[str, str]) -> list[list[str]]:
+    depth = {name: {"control": 0, "factor": 1}.get(role, 2) for name, role in roles.items()}
+    if model.kind == "network":
+        for name in (*model.order, *model.rewards):
+            table = model.tables.get(name) or model.rewards.get(name)
+            depth[name] = (
+                1 + max((depth[p.name] for p in table.parents), default=-1) if table else 0
+            )
+    return [
+        [name for name in roles if depth[name] == level] for level in sorted(set(depth.values()))
+    ]
+
+
+def _matrix(roles: dict[str, str], edges: Edges) -> Figure:
+    figure, (axes,) = panels(1, height=7.5)
+    position = {name: k for k, name in enumerate(roles)}
+    size = float(np.clip((400 / len(roles)) ** 2, 1, 90))
+    axes.scatter(
+        *np.reshape([(position[p], position[c]) for p, c in edges], (-1, 2)).T,
+        s=size,
+        marker="s",
+        color=COLOURS[0],
+        linewidths=0,
+    )
+    ticks = range(0, len(roles), -(-len(roles) // 45))
+    names = [text(list(roles)[k]) for k in ticks]
+    axes.set_xticks(ticks, names, rotation=90, fontsize=7)
+    axes.set_yticks(ticks, names, fontsize=7)
+    axes.set(
+        xlabel="parent",
+        ylabel="child",
+        xlim=(-1, len(roles)),
+        ylim=(len(roles), -1),
+        aspect="equal",
+    )
+    return figure
+
+
+def graph(spec: SpecLike, scenario: str | None = None) -> Figure:
+    """What depends on what. A dashed arrow, or ↺, reads the tick before."""
+    model = load(spec).scenario(scenario).model
+    roles, edges = _nodes(model)
+    layers = _layers(model, roles)
+    if max(map(len, layers)) > _ROW or len(layers) > _LAYERS:
+        return _matrix(roles, edges)
+    figure, (axes,) = panels(1, height=0.95 * len(layers))
+    places = {
+        name: ((k + 0.5) / len(row), -level)
+        for level, row in enumerate(layers)
+        for k, name in enumerate(row)
+    }
+    most = 96 // max(map(len, layers))
+    boxes = {
+        name: axes.text(
+            *place,
+            text(name.strip(), most) + " ↺" * ((name, name) in edges),
+            ha="center",
+            va="center",
+            fontsize=10 if most > 14 else 8,
+            bbox={
+                "boxstyle": "round,pad=0.5",
+                "facecolor": _SHADES[roles[name]],
+                "edgecolor": "#777777",
+                "linewidth": 0.7,
+            },
+        )
+        for name, place in places.items()
+    }
+    for parent, child in sorted(edges):
+        level = abs(places[parent][1] - places[child][1])
+        if parent != child:
+            arrow = {
+                "arrowstyle": "-|>",
+                "color": "#555555",
+                "linewidth": 0.9,
+                "linestyle": "--" if not level else "-",
+            }
+            arrow |= {
+                "patchA": boxes[parent].get_bbox_patch(),
+                "patchB": boxes[child].get_bbox_patch(),
+            }
+            bend = (0.0 if level == 1 else 0.2 if level else 0.16) * np.sign(
+                places[parent][0] - places[child][0] + 1e-9
+            )
+            axes.annotate(
+                "",
+                places[child],
+                places[parent],
+                arrowprops=arrow | {"connectionstyle": f"arc3,rad={bend}"},
+            )
+    for level, row in enumerate(layers if model.kind != "network" else ()):
+        role = {"control": "controls", "factor": "hidden"}.get(roles[row[0]], "readings")
+        axes.text(-0.02, -level, role, ha="right", va="center", fontsize=9, color="#777777")
+    axes.set(xlim=(-0.1, 1), ylim=(0.65 - len(layers), 0.45))
+    axes.set_axis_off()
+    return figure

@@ -1,0 +1,174 @@
+"""What a report shows, in order. A figure with nothing to show is left out."""
+
+import base64
+import functools
+import io
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import xarray
+
+from aifsim import plot
+from aifsim.commands.agent import Agent
+from aifsim.commands.fit import Fit, compare
+from aifsim.errors import Error
+from aifsim.plot.style import Figure, NothingToDrawError, group
+from aifsim.results import tables
+from aifsim.spec.loading import Spec
+from aifsim.wording import number
+
+_DECISION_TICK = 5
+
+
+@attrs.frozen
+class Section:
+    heading: str
+    caption: str
+    image: str = ""
+    rows: Sequence[tables.Rows] = ()
+
+
+def _drawn(
+    heading: str, caption: str, draw: Callable[[], Figure], *rows: tables.Rows
+) -> Iterator[Section]:
+    import matplotlib
+
+    try:
+        figure = draw()
+    except NothingToDrawError:
+        yield from [Section(heading, "", "", rows)] * bool(rows)
+        return
+    # Text stays text, so the browser finds a font for any script.
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(
+            buffer := io.BytesIO(),
+            format="svg",
+            dpi=200,
+            metadata={"Date": None, "Creator": None, "Type": None, "Format": None},
+        )
+    yield Section(heading, caption, base64.b64encode(buffer.getvalue()).decode(), rows)
+
+
+def _model(spec: Spec | None) -> Iterator[Section]:
+    if spec:
+        caption = "What each variable depends on. A dashed arrow, or ↺, reads the tick before."
+        yield from _drawn("Model", caption, lambda: plot.graph(spec))
+
+
+def _explained(spec: Spec, node: xarray.DataTree) -> tuple[int, xarray.Dataset]:
+    """Takes the agent through the first run's first readings and actions again."""
+    agent, readings, actions = (
+        Agent(spec, node.name),
+        group(node, "observations"),
+        group(node, "actions"),
+    )
+    model, applied = agent.model, None
+    if (
+        not actions
+        or len(readings) < len(model.modalities)
+        or next(iter(actions.values()))[0, 0] < 0
+    ):
+        raise NothingToDrawError("the results have no decision")
+    for tick in range(min(_DECISION_TICK + 1, node.sizes["tick"])):
+        if next(iter(actions.values()))[0, tick] < 0:
+            return tick - 1, agent.explain()
+        agent.step(
+            {
+                k: model.variables[k].labels[v[0, tick]]
+                for k, v in readings.items()
+                if v[0, tick] >= 0
+            },
+            applied=applied,
+        )
+        applied = {k: model.variables[k].labels[v[0, tick]] for k, v in actions.items()}
+    return tick, agent.explain()
+
+
+def _one_run(results: xarray.DataTree, name: str, spec: Spec | None) -> Iterator[Section]:
+    node = results.children[name]
+    extent = "The first run" + ", up to tick 150" * (node.sizes.get("tick", 0) > 150)
+    extent += (
+        f"; the first 6 of {count} factors" if (count := len(group(node, "beliefs"))) > 6 else ""
+    )
+    yield from _drawn(
+        f"What happened: {name}", f"{extent}.", functools.partial(plot.timeline, results, name)
+    )
+    yield from _drawn(
+        f"What the agent believed: {name}",
+        f"{extent}.",
+        functools.partial(plot.beliefs, results, name),
+    )
+    if spec and "planner" in node.attrs:
+        try:
+            tick, explanation = _explained(spec, node)
+        except Error as error:
+            yield Section(f"Why it acted: {name}", f"Not shown: {error}")
+        else:
+            caption = f"The best policies at tick {tick} of the first run."
+            yield from _drawn(f"Why it acted: {name}", caption, lambda: plot.decision(explanation))
+
+
+def of_results(results: xarray.DataTree, spec: Spec | None, runnable: bool) -> Iterator[Section]:
+    yield from _model(spec)
+    if "varied" in results.attrs:
+        yield from _drawn(
+            "Sweep",
+            "Means over runs, with 95% intervals.",
+            lambda: plot.sweep(results),
+            tables.sweep_rows(results),
+        )
+        return
+    rows = tables.difference_rows(results), tables.metric_rows(results)
+    yield from _drawn(
+        "Scenarios", "Means over runs, with 95% intervals.", lambda: plot.comparison(results), *rows
+    )
+    bands = "Means over runs; bands are two standard errors."
+    if next(iter(results.children.values())).attrs["kind"] == "gaussian":
+        yield from _drawn("Regulation", bands, lambda: plot.regulator(results, spec))
+        return
+    yield from _drawn(
+        "Learning", f"Each trial's first decision. {bands}", lambda: plot.learning(results)
+    )
+    yield from _drawn("Distance to the reference", bands, lambda: plot.distance(results))
+    yield from _drawn(
+        "Convergence", "Over all ticks of all runs.", lambda: plot.convergence(results)
+    )
+    yield from _one_run(results, next(iter(results.children)), spec if runnable else None)
+
+
+def _frame_rows(frame: Any) -> tables.Rows:
+    flat = frame.reset_index()
+    return [
+        list(map(str, flat.columns)),
+        *([number(cell, 4) for cell in row] for row in flat.itertuples(index=False)),
+    ]
+
+
+def of_fits(fits: Mapping[str, Fit], spec: Spec | None) -> Iterator[Section]:
+    yield from _model(spec)
+    if len(fits) > 1:
+        yield Section(
+            "Comparison",
+            "Summed over subjects; the best evidence comes first.",
+            "",
+            [_frame_rows(compare(fits))],
+        )
+    for name, fit in fits.items():
+        if fit.truth is not None:
+            caption = "Simulated subjects' estimates against their true parameters."
+            yield from _drawn(
+                "Recovery",
+                caption,
+                functools.partial(plot.recovery, fit),
+                tables.recovery_rows(fit.recovery()),
+            )
+        caption = "With 95% intervals. A hollow point is at a bound, or is not identified."
+        yield from _drawn(
+            f"Estimates: {name}",
+            caption,
+            functools.partial(plot.fit, fit),
+            _frame_rows(fit.to_frame()),
+        )

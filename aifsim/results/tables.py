@@ -1,0 +1,130 @@
+"""Results as rows of text, for the terminal and the report. The first row is the header."""
+
+import math
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+import xarray
+
+from aifsim.compute.replay import Array
+from aifsim.results.summary import estimate, headlines, metric_arrays, summarise
+from aifsim.wording import number, with_error
+
+Rows: TypeAlias = list[list[str]]
+_MEMBERS = 6  # a larger family of metrics is shown as one row
+
+
+def _condensed(metrics: Mapping[str, Array], detailed: list[str]) -> dict[tuple[str, str], Array]:
+    """By (family, member). Only a small family that is `detailed` lists its members."""
+    families: dict[str, dict[str, Array]] = {}
+    for key, values in metrics.items():
+        family, _, member = key.partition(".")
+        families.setdefault(family, {})[member] = values
+    rows = {}
+    for family, members in families.items():
+        combine = np.max if family.startswith("max") else np.mean
+        rows[family, ""] = members[""] if "" in members else combine(list(members.values()), axis=0)
+        if family in detailed and 1 < len(members) <= _MEMBERS + ("" in members):
+            rows |= {(family, member): values for member, values in members.items()}
+    return rows
+
+
+def _cell(family: str, values: Array | None) -> str:
+    if values is None:
+        return ""
+    if family in ("runtime", "reference_runtime"):
+        return f"{1e6 * values.mean():,.1f} µs"
+    summary = estimate(values)
+    return with_error(summary["mean"] or 0.0, summary["sem"])
+
+
+def metric_rows(results: xarray.DataTree) -> Rows:
+    nodes, detailed = results.children, [*headlines(results), "tracking"]
+    shown = [_condensed(metrics, detailed) for metrics in metric_arrays(results).values()]
+    roles = {"inference": "inference", "planner": "planner", "reference_inference": "reference"}
+    rows = [
+        [name, *(node.attrs.get(key, "") for node in nodes.values())] for key, name in roles.items()
+    ]
+    for family, member in dict.fromkeys(
+        key for metrics in sorted(shown, key=len, reverse=True) for key in metrics
+    ):
+        rows.append(
+            [
+                f"  {member}" if member else family,
+                *(_cell(family, m.get((family, member))) for m in shown),
+            ]
+        )
+    return [["", *nodes], *(row for row in rows if any(row[1:]))]
+
+
+def difference_rows(results: xarray.DataTree) -> Rows:
+    scenarios = summarise(results)["scenarios"]
+    rows = [["", "scenario", f"paired difference from {next(iter(scenarios))}", "95% interval", ""]]
+    for key in headlines(results):
+        found = {
+            name: s["differences"][key]
+            for name, s in scenarios.items()
+            if key in s.get("differences", ())
+        }
+        found = {name: d for name, d in found.items() if d["sem"] is not None}
+        if any(abs(d["mean"]) + d["sem"] > 1e-12 for d in found.values()):
+            for name, d in found.items():
+                places = (
+                    max(0, min(8, 1 - math.floor(math.log10(d["sem"])))) if d["sem"] > 1e-12 else 3
+                )
+                mean, low, high = (f"{d[part]:+.{places}f}" for part in ("mean", "low", "high"))
+                verdict = (
+                    "higher"
+                    if d["low"] > 1e-12
+                    else "lower"
+                    if d["high"] < -1e-12
+                    else "within chance"
+                )
+                rows.append([key, name, mean, f"{low} to {high}", verdict])
+    return rows
+
+
+def sweep_rows(results: xarray.DataTree) -> Rows:
+    points = summarise(results)["points"]
+    known = list(
+        dict.fromkeys(
+            key for point in points for s in point["scenarios"].values() for key in s["metrics"]
+        )
+    )
+    keys = headlines(results) or [key for key in known if "runtime" not in key][:8]
+    keys += ["agreement"] * ("agreement" in known and "agreement" not in keys)
+    rows = [["scenario", *points[0]["at"], *keys]]
+    for name in results.children:
+        for point in points:
+            metrics = [point["scenarios"][name]["metrics"].get(key) for key in keys]
+            rows.append(
+                [
+                    name,
+                    *map(number, point["at"].values()),
+                    *(with_error(m["mean"], m["sem"]) if m else "" for m in metrics),
+                ]
+            )
+    return rows
+
+
+def recovery_rows(summary: Mapping[str, Mapping[str, float | None]]) -> Rows:
+    header = ["parameter", *next(iter(summary.values()))]
+    return [
+        header,
+        *([name, *(number(value, 3) for value in row.values())] for name, row in summary.items()),
+    ]
+
+
+def size_of(results: xarray.DataTree) -> str:
+    sizes = {
+        (n.sizes["run"], n.attrs["trials"], n.attrs["ticks"]) for n in results.children.values()
+    }
+    if len(sizes) > 1 or '"run.' in results.attrs.get("varied", ""):
+        return "runs of several sizes"
+    runs, trials, ticks = sizes.pop()
+    return (
+        f"{runs:,} run{'s' * int(runs > 1)} of "
+        + f"{trials:,} trials of " * int(trials > 1)
+        + f"{ticks:,} ticks"
+    )
