@@ -26,7 +26,8 @@ _HEADER_LINES = 20  # searched for the header, below any title
 
 
 def _folded(text: object) -> str:
-    return unicodedata.normalize("NFKC", str(text)).strip().casefold()
+    """Without case, spaces, or the apostrophe that keeps a cell text in a spreadsheet."""
+    return unicodedata.normalize("NFKC", str(text)).strip().removeprefix("'").casefold()
 
 
 def _number(text: str) -> float | None:
@@ -185,7 +186,6 @@ class Sheet:
     def _match(self, cell: str, variable: Variable) -> int | None:
         if (index := variable.find(cell)) is not None:
             return index
-        cell = cell.removeprefix("'")  # the mark that keeps a label text in a spreadsheet
         matches = [k for k, label in enumerate(variable.labels) if _folded(label) == _folded(cell)]
         # 1.0 is how a spreadsheet saves 1. But 1.000 may be a thousand.
         digits = cell.replace(self._decimal, ".")

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
+from aifsim import limits
 from aifsim.compute.replay import Array
 from aifsim.errors import DataError, needs_extra
 from aifsim.interfaces import Outcome
@@ -134,7 +135,7 @@ class SpecEnvironment(gymnasium.Env[Any, Any]):
         scenario = copy.copy(self._scenario)
         # The tick limit is applied here, so that the timeline reports only true endings.
         scenario.settings = attrs.evolve(
-            scenario.settings, seed=int(self.np_random.integers(2**62)), ticks=2**30
+            scenario.settings, seed=int(self.np_random.integers(2**62)), ticks=limits.COUNT
         )
         scenario.built = self._scenario.built.setdefault("gymnasium", {})
         timeline = Timeline(scenario, np.zeros(1, np.int64), self._world.can_end)

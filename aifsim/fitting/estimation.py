@@ -107,8 +107,12 @@ def _uncertainty(
     values, vectors = np.linalg.eigh(curvature[np.ix_(~bound, ~bound)])
     variances, flatness = np.zeros((2, len(free)))
     variances[~bound] = (vectors**2 / np.maximum(values, _FLAT)).sum(axis=1)
-    flatness[~bound] = (vectors**2 * (values < _FLAT)).sum(axis=1)  # its share of the flat directions
-    identified = np.where(bound, np.abs(gradient) + np.abs(curvature.diagonal()) > 1e-2, flatness < 0.02)
+    flatness[~bound] = (vectors**2 * (values < _FLAT)).sum(
+        axis=1
+    )  # its share of the flat directions
+    identified = np.where(
+        bound, np.abs(gradient) + np.abs(curvature.diagonal()) > 1e-2, flatness < 0.02
+    )
     ranges = np.array([parameter.high - parameter.low for parameter in free])
     estimates = {
         parameter.name: Estimate(

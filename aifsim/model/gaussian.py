@@ -175,12 +175,13 @@ class LinearModel(Displayed):
             circuit.dot(white / variances, white) + whitening.log_determinant(2 * math.pi)
         ) * 0.5
         size = circuit.join([1.0, seen.choose(readings, 0.0).gap(0.0), mean.gap(0.0)]).sum()
-        # Only an error in a direction with no variance can be impossible.
+        # Only an error in a direction with no variance, to within rounding, can be impossible.
+        spread = (variances.sum().log() * 0.5).exp()
         stray = variances.choose(0.0, white.gap(0.0)).sum()
         return (
             mean,
             surprise,
             1.0
-            - (stray < size * 1e-7)
+            - (stray < (size + spread * 100.0) * 1e-7)
             * (size + (surprise.gap(0.0) + variances.sum()) * 1e-150 < _LARGEST),
         )

@@ -9,7 +9,7 @@ import pandas
 import xarray
 
 from aifsim.errors import DataError
-from aifsim.files import replacing
+from aifsim.files import check_writable, replacing
 from aifsim.results.labelling import FORMAT
 
 _ROWS = 50_000  # written at a time
@@ -18,11 +18,10 @@ _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 def save_results(results: xarray.DataTree, path: str | Path) -> None:
     """Writes netCDF, which `xarray.open_datatree` opens without aifsim."""
+    check_writable(path)
+    content = results.to_netcdf(engine="h5netcdf")  # in memory: HDF5 crashes when a disk fills
     with replacing(path) as temporary:
-        try:
-            results.to_netcdf(temporary, engine="h5netcdf")
-        except RuntimeError as error:  # how HDF5 reports a full disk while it closes
-            raise OSError(str(error).split("(")[0].strip()) from None
+        temporary.write_bytes(content)
 
 
 def open_results(path: str | Path) -> xarray.DataTree:

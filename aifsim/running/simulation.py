@@ -18,8 +18,8 @@ from aifsim.kernels import codes
 from aifsim.running.actors import Actor
 from aifsim.running.discrete import DiscreteActor
 from aifsim.running.gaussian import GaussianActor
+from aifsim.running.scheduler import Scheduler
 from aifsim.running.trace import Trace
-from aifsim.scheduler import Scheduler
 from aifsim.spec.scenario import Scenario
 from aifsim.wording import memory
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import typing
@@ -155,9 +156,7 @@ def read_recording(
         starts = np.union1d(starts, np.flatnonzero(np.diff(trials)) + 1)
     elif trial_ticks:
         length = max(1, trial_ticks - acts_first)
-        starts = np.concatenate(
-            [np.arange(*pair, length) for pair in zip(bounds, bounds[1:], strict=False)]
-        )
+        starts = np.concatenate([np.arange(*pair, length) for pair in itertools.pairwise(bounds)])
     ticks = None if rows is None else np.argsort(rows)
     if acts_first:
         # The state before a trial's first action is a tick of its own, with no readings. A first

@@ -101,6 +101,8 @@ def plain(value: Any, source: str, folder: Path | None = None, keys: tuple[Any, 
         )
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, Path):
+        value = str(value)
     if isinstance(value, Mapping):
         return {
             str(key): plain(item, source, folder, (*keys, str(key))) for key, item in value.items()
@@ -113,8 +115,6 @@ def plain(value: Any, source: str, folder: Path | None = None, keys: tuple[Any, 
         text = Text(value)
         text.folder = folder
         return text
-    if isinstance(value, Path):
-        return str(value)
     if not isinstance(value, str | int | float):
         cause = f"a spec has no use for {type(value).__name__} values. Put it in quotes, or leave it out."
         raise SpecError(f"{source}: {key_path(keys)}: {cause}")

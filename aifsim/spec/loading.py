@@ -184,6 +184,14 @@ def _sets(changes: Any, keys: Keys) -> bool:
     return found is not None or (keys[-1] == "use" and isinstance(lookup(changes, keys[:-1]), str))
 
 
+def _by_option(keys: Keys, value: Any) -> list[Override]:
+    """Splits a table of a plugin's options, so that each can be skipped where it does not apply."""
+    above = keys in (("agent",), ("reference",)) or (is_plugin(keys) and keys[0] != "metrics")
+    if not (above and isinstance(value, dict) and value and "use" not in value):
+        return [(keys, value)]
+    return [part for key, item in value.items() for part in _by_option((*keys, key), item)]
+
+
 def _parse(overrides: Mapping[str, Any]) -> list[Override]:
     parsed = [
         (parse_keys(key), plain(value, "overrides", Path.cwd(), (key,)))
@@ -192,10 +200,10 @@ def _parse(overrides: Mapping[str, Any]) -> list[Override]:
     for keys, _ in parsed:
         if keys[0] in ("extends", "format"):
             raise SpecError(f"overrides: {keys[0]} can be set only in the spec itself.")
-    return parsed
+    return [part for override in parsed for part in _by_option(*override)]
 
 
-SpecLike: TypeAlias = "Spec | str | os.PathLike[str] | Mapping[str, Any]"
+SpecLike: TypeAlias = Spec | str | os.PathLike[str] | Mapping[str, Any]
 
 
 def load(

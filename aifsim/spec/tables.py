@@ -143,13 +143,17 @@ def _read_leaf(entry: Entry, compiler: _Compiler, plain: bool) -> Leaf:
 
 def _plain_probabilities(value: Any, size: int) -> Array | None:
     """A valid list of numbers as a row. Large tables are mostly these."""
-    if type(value) is list and len(value) == size and {*map(type, value)} <= {float, int}:
-        if (
+    if (
+        type(value) is list
+        and len(value) == size
+        and {*map(type, value)} <= {float, int}
+        and (
             min(value) >= 0
             and max(value) <= 2
             and abs((total := math.fsum(value)) - 1) <= TOLERANCE
-        ):
-            return np.array(value, np.float64)[:, None] / (total if abs(total - 1) > 1e-14 else 1)
+        )
+    ):
+        return np.array(value, np.float64)[:, None] / (total if abs(total - 1) > 1e-14 else 1)
     return None
 
 

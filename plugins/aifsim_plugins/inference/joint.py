@@ -9,6 +9,7 @@ import aifsim
 from aifsim import Array, Circuit, Elimination, Model, Program, Ring, Rows, Table, Tensor, Update
 from aifsim_plugins.inference.forest import Belief, Forest, Scope
 
+_EXTREME = -170.0  # the log of a likelihood so small that two of them risk underflow
 _ABSORBED_CELLS = 2**20  # readings that span clusters go in together while this is enough
 
 
@@ -108,12 +109,23 @@ class JointFilter(aifsim.Inference):
         """The belief times the likelihoods, projected back onto the clusters; and the log evidence."""
         potentials, scales = [], []
         for index, (cluster, pieces) in enumerate(zip(self.forest.clusters, inside, strict=True)):
-            local = Elimination([*pieces, belief.conditional(index)], cluster, Ring.GUARDED)
+            potential = belief.conditional(index)
+            for piece in (piece for piece in pieces if piece.shrinkage < _EXTREME):
+                # Magnified, and straight onto the belief, it stays clear of the smallest floats.
+                magnified = Tensor.of(
+                    piece.circuit, piece.rows() * math.exp(-2 * _EXTREME), piece.dims
+                )
+                potential, scale = aifsim.contract(
+                    potential, magnified, cluster, Ring.GUARDED
+                ).normalised(Ring.GUARDED)
+                scales.append(scale + 2 * _EXTREME)
+            usual = [piece for piece in pieces if piece.shrinkage >= _EXTREME]
+            local = Elimination([*usual, potential], cluster, Ring.GUARDED)
             potentials.append(local.result)
             scales.append(local.log_scale)
         if len(potentials) == 1:
             joint, log_total = potentials[0].normalised(Ring.GUARDED, self.forest.clusters[0])
-            return Belief(self.forest, [joint]), log_total + scales[0]
+            return Belief(self.forest, [joint]), joint.circuit.join([log_total, *scales]).sum()
         whole = Elimination([*potentials, *across], (), Ring.GUARDED)
         joints = [
             whole.posterior(potential, cluster).normalised(Ring.GUARDED, cluster)[0]

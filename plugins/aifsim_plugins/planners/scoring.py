@@ -95,10 +95,7 @@ class Scorer:
 
             def answer(before: Expect, after: Expect) -> Rows:
                 terms = step.terms(before, after)
-                if detailed:
-                    parts = [terms * step.weights[:, None]]
-                else:
-                    parts = [step.score(terms)]
+                parts = [terms * step.weights[:, None]] if detailed else [step.score(terms)]
                 if readings:
                     parts.append(after(step.joint_readings))
                 return circuit.join(parts)

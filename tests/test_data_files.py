@@ -1,0 +1,110 @@
+"""CSV files as people save them."""
+
+import numpy as np
+import pandas
+import pytest
+
+import aifsim
+from support import close, spec
+
+LABELS = {"word": ["NA", "None", "true", "séché"], "number": [1, 2, 10], "code": ["01", "1", "x"]}
+MODEL = aifsim.load(
+    {
+        "factors": {"x": {"values": [0, 1]}},
+        "modalities": {
+            n: {
+                "values": v,
+                "depends_on": ["x"],
+                "table": np.random.default_rng(1).dirichlet(np.ones(len(v)), 2),
+            }
+            for n, v in LABELS.items()
+        },
+    }
+)
+CLEAN = "word,number,code\nNA,1,01\nNone,,1\nséché,10,x\ntrue,2,\n"
+EXPECTED = aifsim.infer(
+    MODEL,
+    pandas.DataFrame(
+        {
+            "word": ["NA", "None", "séché", "true"],
+            "number": [1, None, 10, 2],
+            "code": ["01", "1", "x", None],
+        }
+    ),
+)["x"].values
+
+
+def filtered(tmp_path, content, model=MODEL, name="x"):
+    (tmp_path / "data.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return aifsim.infer(model, tmp_path / "data.csv")[name]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        "sep=;\n" + CLEAN.replace(",", ";").replace(";10;", ";10,0;"),
+        CLEAN.replace(",", " , ").replace("\n", " \n"),
+        CLEAN.upper(),
+        CLEAN.replace("é", "e\u0301"),
+        "\n\n" + CLEAN.replace("\n", "\n\n,,\n"),
+        "My study, day 3\nExported by the word counter\n\n" + CLEAN,
+        CLEAN.replace(",1,", ",1.0,").replace(",10,", ",10.0,"),
+        "".join(
+            ",".join(f'"{cell}"' for cell in line.split(",")) + "\n" for line in CLEAN.splitlines()
+        ),
+        "".join(f",{line},note,\n" for line in CLEAN.splitlines()),
+        CLEAN.replace("2,\n", "2"),
+    ],
+)
+def test_the_result_is_the_clean_files(tmp_path, text):
+    close(filtered(tmp_path, text), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            CLEAN.replace("None", "Nine"),
+            "row 3, column word: 'Nine' is not a label of word. Did you mean 'None'",
+        ),
+        (
+            "title\n" + CLEAN.replace(",10,", ",NA,"),
+            "row 5, column number: .* Leave the cell empty",
+        ),
+        (CLEAN.replace("code", "cdoe"), "no column 'code'. Did you mean 'cdoe'"),
+        (CLEAN.replace(",01", ",1.0"), "'1.0' is not a label of code"),
+        (CLEAN.replace(",1,", ",1.000,"), "'1.000' is not a label"),
+        ("".join(f"{line},{line}\n" for line in CLEAN.splitlines()), "two columns"),
+        (CLEAN + "NA,1,x,extra\n", "Expected 3 fields in line 6, saw 4"),
+        (CLEAN.encode("latin-1"), "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+        ("word,number,code\n", "no rows"),
+        ("", "data.csv"),
+    ],
+)
+def test_or_else_a_message_names_the_cause(tmp_path, content, message):
+    with pytest.raises(aifsim.DataError, match=message):
+        filtered(tmp_path, content)
+
+
+def test_in_one_column_an_empty_row_between_others_is_a_missing_reading(tmp_path):
+    found = filtered(tmp_path, "Days\n\numbrella\nyes\n\nno\n\n\n", spec("umbrella"), "weather")
+    close(found[:2, 0], [9 / 11, 0.3 + 0.4 * 9 / 11])
+    assert len(found) == 3
+
+
+def test_numbers_with_a_decimal_comma(tmp_path):
+    model = spec("tracking", {"data.order": "observe-act"})
+    close(
+        filtered(tmp_path, "range;throttle\n1,5;2\n;-0,25\n3;0", model, "mean"),
+        filtered(tmp_path, "range,throttle\n1.5,2\n,-0.25\n3,0", model, "mean").values,
+    )
+    with pytest.raises(
+        aifsim.DataError, match=r"row 2, column range: '1,500' is not a finite number"
+    ):
+        filtered(tmp_path, 'range,throttle\n"1,500",2', model, "mean")

@@ -1,0 +1,215 @@
+"""BIF, XMLBIF and .pomdp files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies
+
+import aifsim
+from aifsim_plugins.formats.bif import Bif
+from aifsim_plugins.formats.pomdp import Pomdp
+from aifsim_plugins.formats.xmlbif import XmlBif
+from support import SHARED, close, output, spec, within_error
+
+BIF = b"""// caf\xe9
+network "a net" { property "made; by hand" ; }
+probability ( "b" | a c ) { (12+, y) 0.5 0.5; default 0.1, 0.9; /* | ; */ property x = (1, 2); }
+variable a { type discrete [ 2 ] { <5, 12+ }; }
+free text
+variable "b" { type discrete[2] { "None" True }; }
+variable c { type discrete[2] { Asy/Patch, y }; }
+probability ( a ) { table 1 0; table 2.5E-1 7.5e-01 ; }
+probability ( c a ) { table 0.1 0.2 0.9 0.8; }
+"""
+POMDP = b"""# caf\xe9
+states: start-green red blue  actions: 2  values: cost
+observations: dark light  discount: 0.5
+start exclude: red
+T: * uniform  T: 0 identity  T: 1 : red reset  T: 1 : 2 uniform
+T: 1 : blue : * 0  T:1:blue:0
+1e0
+O: * : * uniform  O: 1  1 0  0.25 0.75  1. 0
+R: * : * : * : * 9  R: 0 : red : red 2 +4  R: 1 : 0  1 1  - 4 8  3 3
+"""
+
+
+def opened(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    return aifsim.load(tmp_path / name)
+
+
+def assert_same_model(one, other):
+    assert dict(one.variables) == dict(other.variables) and list(one.variables) == list(
+        other.variables
+    )
+    for name, table in {**one.tables, **one.rewards}.items():
+        twin = {**other.tables, **other.rewards}[name]
+        assert table.parents == twin.parents and np.array_equal(table.array(), twin.array())
+
+
+def test_bif_as_people_write_it(tmp_path):
+    model = opened(tmp_path, "net.BIF", BIF.replace(b"\n", b"\r\n")).model
+    assert [v.labels for v in model.variables.values()] == [
+        ("<5", "12+"),
+        ("None", "True"),
+        ("Asy/Patch", "y"),
+    ]
+    assert model.tables["a"].array().tolist() == [0.25, 0.75] and model.tables[
+        "c"
+    ].array().tolist() == [[0.1, 0.9], [0.2, 0.8]]
+    assert model.tables["b"].array()[..., 0].tolist() == [[0.1, 0.1], [0.1, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"0.9 0.8", b"0.9", "line 9: c needs 4 numbers here, and has 3"),
+        (b"default 0.1, 0.9;", b"", r"b has no row for \(<5, Asy/Patch\)"),
+        (b"(12+, y)", b"(12, y)", "line 3: '12' is not a label of a"),
+        (b"property x", b"property function max", "noisy-max"),
+        (b"probability ( a )", b"probabilty ( a )", "line 8: a block must begin"),
+        (b"True", b"caf\xe9", "line 6: this is not UTF-8"),
+    ],
+)
+def test_bad_bif(tmp_path, old, new, message):
+    with pytest.raises(aifsim.SpecError, match=message):
+        opened(tmp_path, "net.bif", BIF.replace(old, new))
+
+
+@pytest.mark.parametrize("suffix", [".bif", ".bif.gz", ".xmlbif", ".toml"])
+def test_conversion_loses_nothing(tmp_path, suffix):
+    odd = ['a "b", c\\', "uniform", "=x", "*", "<&>", "séché", "property", "//"]
+    variables = {
+        "odd name": {"values": odd, "table": np.random.default_rng(0).dirichlet(np.ones(8))},
+        "n": {"values": [3, -1], "depends_on": ["odd name"], "table": [[1 / 3, 2 / 3]] * 8},
+    }
+    for original in (
+        aifsim.load({"kind": "network", "variables": variables}),
+        spec("treasure-map"),
+        *[spec("diagnosis")] * (".bif" not in suffix),
+    ):
+        original.save(tmp_path / f"one{suffix}")
+        output("convert", tmp_path / f"one{suffix}", tmp_path / "two.toml")
+        assert_same_model(original.model, aifsim.load(tmp_path / "two.toml").model)
+
+
+def test_public_networks_convert_and_agree(shared, tmp_path):
+    for name in ("child.bif.gz", "agrum_alarm.bifxml", "javabayes_car-starts.bif"):
+        path = shared / "networks" / name
+        for step in ("a.xmlbif", "b.toml", "c.bif"):
+            aifsim.convert(path, path := tmp_path / step)
+        assert_same_model(aifsim.load(shared / "networks" / name).model, aifsim.load(path).model)
+    text, xml = (
+        aifsim.load(shared / "networks" / name).model
+        for name in ("javabayes_dog-problem.bif", "agrum_dog.bifxml")
+    )
+    close(text.tables["light_on"].array(), xml.tables["light-on"].array())
+
+
+def test_pomdp_statements(tmp_path):
+    model = opened(tmp_path, "made.pomdp", POMDP).model
+    assert model.initial["state"].values.tolist() == [0.5, 0, 0.5] and model.timing.discount == 0.5
+    close(model.tables["state"].array(), [np.eye(3), [[1 / 3] * 3, [0.5, 0, 0.5], [1, 0, 0]]])
+    close(model.rewards["reward"].array()[..., 0], [[-9, -3, -9], [-(1 + 5 + 3) / 3, -9, -9]])
+    for start, expected in (
+        (b"start: blue", [0, 0, 1]),
+        (b"start: 1", [0, 1, 0]),
+        (b"start include: 0 red", [0.5, 0.5, 0]),
+        (b"start: red blue", [0, 0.5, 0.5]),
+    ):
+        close(
+            opened(
+                tmp_path, "made.pomdp", POMDP.replace(b"start exclude: red", start)
+            ).model.initial["state"],
+            expected,
+        )
+
+
+def test_a_pomdp_converts_both_ways(tmp_path):
+    original = opened(tmp_path, "made.pomdp", POMDP)
+    for name in ("out.toml", "out.pomdp"):
+        original.save(tmp_path / name)
+        again = aifsim.load(tmp_path / name).model
+        for key, table in {**again.tables, **again.rewards, "start": again.priors["state"]}.items():
+            close(
+                table.array(),
+                {
+                    **original.model.tables,
+                    **original.model.rewards,
+                    "start": original.model.priors["state"],
+                }[key].array(),
+            )
+
+
+@pytest.mark.parametrize(
+    "name", sorted(p.name for p in SHARED.glob("pomdp/*") if p.suffix != ".json") or ["absent"]
+)
+def test_public_pomdps(shared, name):
+    expected, loaded = (
+        json.loads((shared / "pomdp/expected.json").read_text())[name],
+        aifsim.load(shared / "pomdp" / name),
+    )
+    model, opinion = loaded.model, expected["second_opinion"]
+    sizes = [
+        expected["actions"],
+        expected["states"],
+        expected["observations"] or expected["states"],
+    ]
+    assert [
+        v.size for v in model.variables.values()
+    ] == sizes and model.timing.discount == expected["discount"]
+    assert np.count_nonzero(model.tables["state"].array()) == opinion["nonzero_T"]
+    sign = -1 if expected["values"] == "cost" else 1
+    values = sign * model.rewards["reward"].array()[..., 0] @ model.initial["state"].values
+    np.testing.assert_allclose(values, opinion["immediate_value_at_start"], rtol=2e-5, atol=1e-5)
+    assert np.isfinite(aifsim.run(loaded, runs=2, ticks=3)["main/metrics/discounted_return"]).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "horizon", "value"),
+    [("tiger.95.POMDP", 4, 19.37), ("tiger.95.POMDP", 3, 16.26), ("zmdp_test12.mdp", 2, 15.789)],
+)
+def test_published_values_are_earned(shared, name, horizon, value):
+    loaded = aifsim.load(
+        shared / "pomdp" / name, {"agent.planner.horizon": horizon, "run.record": []}
+    )
+    within_error(aifsim.run(loaded, runs=8000)["main/metrics/discounted_return"], value)
+
+
+SAMPLES = {Bif: BIF, Pomdp: POMDP, XmlBif: XmlBif().write(spec("diagnosis").model, {}).encode()}
+
+
+@pytest.mark.parametrize("reader", SAMPLES)
+@settings(max_examples=8 * settings().max_examples)
+@given(data=strategies.data())
+def test_a_mangled_file_loads_or_is_refused(reader, data):
+    content = SAMPLES[reader]
+    for _ in range(data.draw(strategies.integers(1, 3))):
+        at, other = (data.draw(strategies.integers(0, len(content))) for _ in range(2))
+        pieces = strategies.sampled_from(
+            [
+                content[other : other + 12],
+                b"",
+                b"-1",
+                b"1e999",
+                b"nan",
+                b"0",
+                b"*",
+                b"9" * 30,
+                "²".encode(),
+            ]
+        )
+        content = (
+            content[:at]
+            + data.draw(pieces | strategies.binary(max_size=2))
+            + content[at + data.draw(strategies.integers(0, 8)) :]
+        )
+    try:
+        model = aifsim.load(reader().read(content, Path("mangled"))).model
+    except aifsim.Error as error:
+        assert str(error)
+    else:
+        for table in model.tables.values():
+            close(table.array().sum(axis=-1), 1)

@@ -1,0 +1,95 @@
+"""Circuits and contractions against NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from scipy.special import logsumexp, softmax, xlogy
+
+from aifsim import Circuit, Elimination, Ring, Stream, Tensor, contract
+from support import close, seeds
+
+
+def test_exp_and_log_are_accurate_over_the_whole_range():
+    x = Circuit().input(1)
+    program = x.circuit.compile(x.log(), x.xlogx(), (-x).exp())
+    values = np.concatenate(
+        [np.geomspace(1e-300, 700, 5000), np.linspace(0.5, 2, 5000), [0.0, 1.0]]
+    )
+    logs, products, exponentials = (row[0] for row in program(values[None]))
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(logs, np.log(values), rtol=2e-15)
+    np.testing.assert_allclose(products, xlogy(values, values), rtol=2e-15)
+    np.testing.assert_allclose(exponentials, np.exp(-values), rtol=1e-15)
+
+
+def test_softmax_keeps_zeros_and_loses_no_possible_value():
+    logits = Circuit().input(3)
+    shares, total = logits.circuit.compile(*logits.softmax())(
+        np.array([[0, -np.inf, -5000], [1, 2, 3], [-np.inf] * 3]).T
+    )
+    assert shares[:, 0].tolist() == [1, 0, 1e-300]
+    close(shares[:, 1], softmax([1, 2, 3]))
+    assert not shares[:, 2].any() and total[0, 2] == -np.inf
+
+
+def test_each_lane_leaves_a_loop_by_itself():
+    circuit = Circuit()
+    (value, _), laps = circuit.repeat(
+        5, [circuit.input(1), 0.0], lambda x, n: ([x * 0.5, n + 1.0], x < 1.0)
+    )
+    values, counts = circuit.compile(value, laps)(np.array([[0.5, 3.0, 100.0]]))
+    assert values[0].tolist() == [0.25, 0.375, 3.125]
+    assert counts.T.tolist() == [[1, 1, 1, 1, 1], [1, 2, 3, 3, 3], [1, 2, 3, 4, 5]]
+
+
+@pytest.mark.parametrize("ring", list(Ring))
+@given(seed=seeds)
+def test_contraction_equals_numpy_and_is_the_same_in_any_batch(ring, seed):
+    random, circuit = np.random.default_rng(seed), Circuit()
+    sizes = dict(zip("abcde", random.choice([1, 2, 3, 5, 17], 5).tolist(), strict=True))
+    scopes = ["".join(random.permutation(list(sizes))[: random.integers(low, 5)]) for low in (2, 0)]
+    union = sorted(set("".join(scopes)))
+    keep = [dim for dim in union if random.random() < 0.6]
+    cells = [random.random((*(sizes[d] for d in scope), 19)) for scope in scopes]
+    cells[1] *= random.random(cells[1].shape) < random.choice([0.3, 1])
+    if constant := random.random() < 0.5:
+        cells[1][...] = cells[1][..., :1]
+    products = np.einsum(f"{scopes[0]}z,{scopes[1]}z->{''.join(union)}z", *cells)
+    summed = tuple(k for k, dim in enumerate(union) if dim not in keep)
+    expected = products.max(axis=summed) if ring == Ring.MAX_PLUS else products.sum(axis=summed)
+    parts = [circuit.input(*array.shape[:-1]) for array in cells]
+    tensors = [
+        Tensor.of(circuit, p, s).within(ring)
+        for p, s in zip([parts[0], cells[1][..., 0] if constant else parts[1]], scopes, strict=True)
+    ]
+    program = circuit.compile([contract(*tensors, keep, ring).rows(keep)])
+    (result,) = program(*(array.reshape(-1, 19) for array in cells))
+    np.testing.assert_allclose(
+        np.exp(result) if ring.on_logs else result, expected.reshape(-1, 19), rtol=1e-12
+    )
+    assert np.array_equal(
+        program(*(array.reshape(-1, 19)[:, 7:8] for array in cells))[0], result[:, 7:8]
+    )
+
+
+def test_a_long_product_is_rescaled():
+    circuit, factors = Circuit(), np.tile([[1e-3, 2e-3], [2e-3, 1e-3]], (300, 1))
+    whole = Elimination([Tensor.of(circuit, row, "x") for row in factors], (), Ring.GUARDED)
+    (total,) = circuit.compile(whole.result.rows().log() + whole.log_scale)()
+    close(total, logsumexp(np.log(factors).sum(axis=0)))
+
+
+def test_streams_are_uniform_normal_and_unrelated():
+    from scipy import stats
+
+    runs = np.arange(4000)
+    numbers = np.vstack(
+        [
+            Stream(0, "a", runs).uniform(3),
+            Stream(0, "b", runs).uniform(1),
+            Stream(1, "a", runs).uniform(1),
+        ]
+    )
+    assert stats.kstest(numbers.ravel(), "uniform").pvalue > 0.001
+    assert stats.kstest(Stream(0, "a", runs).normal(5).ravel(), "norm").pvalue > 0.001
+    close(np.corrcoef([*numbers, np.roll(numbers[0], 1)]), np.eye(6), 0.06)

@@ -1,0 +1,88 @@
+"""Input past a limit is refused, in a process that may use 2 GB."""
+
+import gzip
+import os
+import re
+
+import pytest
+
+import aifsim
+from support import ROOT, SPECS, command
+
+resource = pytest.importorskip("resource")
+APARTMENT = SPECS / "apartment.toml"
+FAMILY = "factors.bit={for_each={k='range(60)'}, values=[0, 1]}"
+
+
+def refusal(*arguments):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (2 * 2**30, 2 * 2**30))
+
+    done = command(*arguments, preexec_fn=cap, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+    assert done.returncode == 2 and "Traceback" not in done.stderr and not done.stdout
+    return done.stderr
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (["factors.room.values=range(10**12)"], "limit of 100,000 items"),
+        (["modalities.motion.preference=['9**9**9', 0]"], "too large"),
+        (["factors.room.values=[[0] * 99999] * 99999"], "flat list"),
+        (["factors.room.values=" + "-" * 3000 + "1"], "nests deeper"),
+        (["factors.room.values=" + "(" * 3000], "not an expression"),
+        (["factors.dirt.for_each={r='range(999)', s='range(999)'}"], "998,001 members"),
+        (
+            [
+                FAMILY,
+                "modalities.sum={values=[0, 1], depends_on=['bit'], rules=[{then='=sum(bit) % 2'}]}",
+            ],
+            "120,000 cases",
+        ),
+        (
+            [
+                "modalities.motion.rules=[{when='sum(range(99999 - room - person)) > 0', then='still'}]",
+                "parameters.n=40",
+            ],
+            "steps",
+        ),
+        (["agent.planner.horizon=40"], r"1.0e\+40 policies .*beam"),
+        (["parameters.n=40", "agent.inference=exact"], r"1.8e\+15 joint states .*clustered"),
+        (["run.runs=100000000"], "TB.*run.record"),
+        (["run.ticks=1000000000"], "GB.*fewer ticks"),
+        (["controls.more={for_each={k='range(30)'}, values=[0, 1]}"], "joint actions"),
+        (["agent.planner={use='sophisticated', horizon=9}"], "beliefs.*mcts"),
+    ],
+)
+def test_a_spec_past_a_limit(changes, message):
+    assert re.search(
+        message,
+        refusal("run", APARTMENT, *(part for change in changes for part in ("--set", change))),
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("deep.toml", b"format = 1\nx = " + b"[" * 50_000, "nest"),
+        ("loop.toml", b"extends = 'loop.toml'", "cycle: loop.toml → loop.toml"),
+        ("bomb.bif.gz", gzip.compress(b" " * 2**20) * 4000, "past the limit of 67.1 MB"),
+        (
+            "laughs.xmlbif",
+            b'<!DOCTYPE BIF [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]><BIF>&b;</BIF>',
+            "entities",
+        ),
+        ("huge.pomdp", b"discount: 1 states: 90000 actions: 9 observations: 2", "past the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_past_a_limit(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    assert message in refusal("check", tmp_path / name)
+
+
+def test_the_docs_state_every_limit():
+    page = (ROOT / "docs/limits.md").read_text()
+    for name, value in vars(aifsim.limits).items():
+        if name.isupper():
+            assert (aifsim.memory(value) if name.endswith("BYTES") else f"{value:,}") in page, name
