@@ -79,7 +79,8 @@ class Parcel:
         """With `folder`, the files are put there and the spec reads those copies."""
         if self.version != aifsim.__version__:
             raise DataError(
-                f"a worker has aifsim {aifsim.__version__}, not {self.version}. Install the same version everywhere."
+                f"a worker has aifsim {aifsim.__version__}, not {self.version}. Install the same "
+                "version everywhere."
             )
         document, overrides = (
             copy.deepcopy((self.document, self.overrides))
@@ -101,7 +102,8 @@ def _on_worker(function: Callable[..., Any], parcel: Parcel, *arguments: Any) ->
 def on_cluster(
     address: str, function: Callable[..., Any], jobs: Mapping[Key, tuple[Any, ...]]
 ) -> Iterator[tuple[Key, Any]]:
-    """Calls `function(spec, *arguments)` for each (parcel, *arguments), and yields results as they come.
+    """Calls `function(spec, *arguments)` for each (parcel, *arguments), and yields results as
+    they come.
 
     Dask runs a job again elsewhere if its worker dies.
     """

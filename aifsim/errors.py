@@ -39,5 +39,6 @@ class Notice(UserWarning):
 
 def needs_extra(extra: str, purpose: str, error: ImportError) -> Error:
     return DataError(
-        f"{purpose} needs {error.name}, which is not installed. Install aifsim with its [{extra}] extra."
+        f"{purpose} needs {error.name}, which is not installed. Install aifsim with its [{extra}] "
+        "extra."
     )

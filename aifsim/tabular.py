@@ -50,9 +50,10 @@ class Sheet:
         import pandas
 
         self._decimal = "."
+        self._lines: Array | None = None
         if isinstance(source, pandas.DataFrame):
             self.source, self._frame = "the data", source
-            self._header, self._lines = [str(name) for name in source.columns], None
+            self._header = [str(name) for name in source.columns]
         elif isinstance(source, str | os.PathLike):
             self.source = os.fspath(source)
             self._read(Path(source), {_folded(name) for name in names})
@@ -131,7 +132,10 @@ class Sheet:
 
     def place(self, row: int) -> str:
         """A row as the user sees it: its line in the file, or its index in the DataFrame."""
-        return f"{self.source}, row {self._frame.index[row] if self._lines is None else self._lines[row]}"
+        return (
+            f"{self.source}, row "
+            f"{self._frame.index[row] if self._lines is None else self._lines[row]}"
+        )
 
     def error(self, row: int, name: str, cause: str) -> DataError:
         return DataError(f"{self.place(row)}, column {name}: {cause}")
@@ -166,9 +170,9 @@ class Sheet:
             and variable.labels == tuple(range(variable.size))
             and (isinstance(column.dtype, np.dtype) or not column.hasnans)
         ):
-            indices = np.asarray(column.to_numpy(), np.int64)
-            if indices.view(np.uint64).max() < variable.size:  # a negative one is huge there
-                return indices.astype(np.int32)
+            numbers = np.asarray(column.to_numpy(), np.int64)
+            if numbers.view(np.uint64).max() < variable.size:  # a negative one is huge there
+                return numbers.astype(np.int32)
         codes, cells = self.groups(variable.name)
         indices = [-1 if not cell else self._match(cell, variable) for cell in cells]
         for code, index in enumerate(indices):
@@ -223,6 +227,9 @@ class Sheet:
                 wrong = ~empty & ~valid
             if wrong.any():
                 row = int(np.argmax(wrong))
-                cause = f"{column.iloc[row]!r} is not a finite number. Write it like 1234.5, or leave the cell empty."
+                cause = (
+                    f"{column.iloc[row]!r} is not a finite number. Write it like 1234.5, or leave "
+                    "the cell empty."
+                )
                 raise self.error(row, name, cause)
         return table

@@ -161,6 +161,13 @@ def _same(one: Gathered, other: Gathered, metric: bool) -> bool:
     )
 
 
+def _replays_alike(stepped: Gathered, spec: Spec, plugin: Registration) -> bool:
+    try:
+        return _same(stepped, _run(spec, plugin, _RUNS), plugin.role == "metric")
+    except DataError:  # stale numbers can make any reading seem impossible
+        return False
+
+
 def _check_running(spec: Spec, plugin: Registration) -> None:
     stepped, metric = _run(spec, plugin, _RUNS, watch=True), plugin.role == "metric"
     if getattr(plugin.factory, "repeatable", True):
@@ -170,7 +177,7 @@ def _check_running(spec: Spec, plugin: Registration) -> None:
             "is not deterministic. Draw from batch.stream",
         )
         _require(
-            _same(stepped, _run(spec, plugin, _RUNS), metric),
+            _replays_alike(stepped, spec, plugin),
             plugin,
             "is not replayable, though it says so",
         )

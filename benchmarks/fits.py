@@ -19,7 +19,8 @@ _LOW, _HIGH = np.array(list(FREE.values())).T
 
 
 def _surprise(shares: jax.Array, arms: jax.Array, outcomes: jax.Array) -> jax.Array:
-    """pymdp's scores and Dirichlet update. The state is the arm just pulled; forgetting is added."""
+    """pymdp's scores and Dirichlet update. The state is the arm just pulled; forgetting is
+    added."""
     rate, forgetting, precision = _LOW + (_HIGH - _LOW) * shares
     start, moves = jnp.ones((2, 2)), jnp.broadcast_to(jnp.eye(2)[:, None], (2, 2, 2))
     policies, utility = jnp.arange(2).reshape(2, 1, 1), jnp.array([2.0, 0.0])

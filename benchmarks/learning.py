@@ -1,4 +1,5 @@
-"""Learning and sophisticated inference on the T-maze, against pymdp. Times are for a tick of a run."""
+"""Learning and sophisticated inference on the T-maze, against pymdp. Times are for a tick of a
+run."""
 
 import contextlib
 import io

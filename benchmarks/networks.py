@@ -71,7 +71,8 @@ def rows() -> Iterator[Row]:
     logging.disable(logging.WARNING)
     if not (SHARED / "networks").is_dir():
         print(
-            f"Skipped: the bnlearn networks {', '.join(NETWORKS)} belong in {SHARED / 'networks'}, as NAME.bif.gz."
+            f"Skipped: the bnlearn networks {', '.join(NETWORKS)} belong in "
+            f"{SHARED / 'networks'}, as NAME.bif.gz."
         )
         return
     with tempfile.TemporaryDirectory() as folder:

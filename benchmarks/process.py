@@ -22,7 +22,10 @@ agent = Agent(**arrays, policy_len=3, num_iter=10, sampling_mode="marginal")
 world = PymdpEnv(**arrays)
 jax.block_until_ready(jax.jit(lambda a, k: rollout(a, world, 599, k))(agent, jax.random.PRNGKey(0)))
 """
-_EXPORT = "import aifsim, pickle, sys; pickle.dump(aifsim.to_arrays(sys.argv[1]), open(sys.argv[2], 'wb'))"
+_EXPORT = (
+    "import aifsim, pickle, sys; pickle.dump(aifsim.to_arrays(sys.argv[1]), open(sys.argv[2], "
+    "'wb'))"
+)
 
 
 def measured(*arguments: object, repeats: int = 3, **environment: str) -> tuple[float, str]:

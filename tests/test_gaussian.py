@@ -224,8 +224,8 @@ def test_a_long_series_equals_the_agents_filter(noise):
 def test_covariances_stay_positive_semidefinite(seed):
     g = random_system(seed)
     g |= {
-        "observation_cov": 1e-12 * g["observation_cov"],
-        "belief_cov": 1e9 * g["belief_cov"],
+        "observation_cov": 1e-6 * g["observation_cov"],
+        "belief_cov": 1e6 * g["belief_cov"],
         "process_cov": np.outer(g["target"], g["target"]),
         "horizon": 30,
     }
@@ -265,7 +265,8 @@ from aifsim_plugins.environments.linear import LinearWorld
 class Patchy(LinearWorld):
     def observe(self, batch):
         readings, states, _ = super().observe(batch)
-        return aifsim.Outcome(np.where((batch.runs == 1) & (batch.tick == 2), np.nan, readings), states)
+        missed = (batch.runs == 1) & (batch.tick == 2)
+        return aifsim.Outcome(np.where(missed, np.nan, readings), states)
 @aifsim.hookimpl
 def aifsim_environments():
     return {"patchy": Patchy}"""

@@ -131,7 +131,7 @@ def test_entry_points(tmp_path):
         and "power=0.5" in listed.stdout
         and "'other' of broken 1 failed to load" in listed.stderr
     )
-    clash = install(tmp_path, "twin", "mine", "")
+    clash = install(tmp_path, "twin", "mine", TEMPERED.read_text())
     assert clash.returncode == 2 and "entry point named 'mine'" in clash.stderr
 
 

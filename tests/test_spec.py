@@ -82,7 +82,7 @@ def test_overlays(tmp_path):
         """extends = "inner/base.toml"
         factors.person.table.away = { away = 1 }
         modalities.motion.utility = [0, 0]
-        modalities.texture.table = { bedroom = "uniform", livingroom = "uniform", bathroom = "tiles" }
+        modalities.texture.table = ["uniform", "uniform", "tiles"]
         factors.dirt.members.bathroom.initial = "dirty"
         scenarios.main.reference.planner.precision = 2"""
     )
@@ -254,7 +254,10 @@ def test_specs_display_in_notebooks_with_labels_escaped():
     assert "&lt;b&gt;" in shown and "<b>" not in shown and "<table" in shown
 
 
-WORDS = "room destination rooms dirt r floor misread 'bedroom' 0 1 -1 2.5 1e308 9**9 ( ) [ ] , : + - * / // % ** == < in not and or if else range len min max log exp sum abs sqrt True '' []"
+WORDS = (
+    "room destination rooms dirt r floor misread 'bedroom' 0 1 -1 2.5 1e308 9**9 ( ) [ ] , : + - "
+    "* / // % ** == < in not and or if else range len min max log exp sum abs sqrt True '' []"
+)
 expressions = strategies.lists(strategies.sampled_from(WORDS.split()), max_size=9).map(" ".join)
 values = strategies.recursive(
     strategies.one_of(

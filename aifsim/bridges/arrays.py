@@ -168,7 +168,8 @@ def from_arrays(
 def _check_axes(cells: Array, parents: Sequence[Variable], where: str) -> None:
     if cells.shape[1 : 1 + len(parents)] != (sizes := tuple(parent.size for parent in parents)):
         raise DataError(
-            f"{where} has the shape {cells.shape}, and the factors that it depends on have the sizes {sizes}."
+            f"{where} has the shape {cells.shape}, and the factors that it depends on have the "
+            f"sizes {sizes}."
         )
 
 

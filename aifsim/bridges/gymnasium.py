@@ -145,9 +145,7 @@ class SpecEnvironment(gymnasium.Env[Any, Any]):
         return self._codec.observation(outcome.readings), {}
 
     def _observe(self, timeline: Timeline, batch: Any) -> Outcome:
-        outcome = Outcome(
-            *(None if part is None else part.copy() for part in self._world.observe(batch))
-        )  # type: ignore[arg-type]
+        outcome: Outcome = copy.deepcopy(self._world.observe(batch))
         self._episode = timeline, batch, outcome
         return outcome
 
@@ -171,13 +169,10 @@ class SpecEnvironment(gymnasium.Env[Any, Any]):
             if earned is None
             else float(earned[0, 0])
         )
-        return (
-            self._codec.observation(after.readings),
-            reward,
-            bool(timeline.last[0, 0]),
-            tick + 2 >= ticks,
-            {},
-        )
+        # The agent knows when one of several trials ends, so that is an ending and not a cut.
+        out_of_time, known = tick + 2 >= ticks, self._scenario.settings.trials > 1 or ticks <= 2
+        ended = bool(timeline.last[0, 0]) or (out_of_time and known)
+        return self._codec.observation(after.readings), reward, ended, out_of_time and not known, {}
 
 
 def to_gymnasium(spec: SpecLike, scenario: str | None = None) -> SpecEnvironment:

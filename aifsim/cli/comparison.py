@@ -34,7 +34,8 @@ def print_run(results: xarray.DataTree) -> None:
             total = int((node["trial"] >= 0).sum()) if "trial" in node.data_vars else planned
             say()
             say(
-                f"{name}: of {total:,} ticks, the free energy rose at {round(rose * total):,}, and the "
+                f"{name}: of {total:,} ticks, the free energy rose at {round(rose * total):,}, "
+                "and the "
                 f"beliefs oscillated or had not settled at {round(unsettled * total):,}."
             )
 
@@ -76,7 +77,7 @@ def print_explanation(explanation: xarray.Dataset) -> None:
     terms = [name for name in terms if name != "later"]
     rows = [
         [
-            step + 1,
+            str(step + 1),
             action,
             source,
             *(f"{explanation[name].values[0, step, k] + 0.0:.4g}" for name in terms),

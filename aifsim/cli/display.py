@@ -56,7 +56,7 @@ def print_table(
             pages.append([])
         pages[-1].append(column)
     console = Console(width=WIDTH, highlight=False)
-    for number, page in enumerate(pages):
+    for position, page in enumerate(pages):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for column in (*range(left), *page):
             table.add_column(
@@ -66,7 +66,7 @@ def print_table(
             )
         for row in cells[1:]:
             table.add_row(*(Text(row[column]) for column in (*range(left), *page)))
-        console.print(*[""] * bool(number), table)
+        console.print(*[""] * bool(position), table)
 
 
 def print_frame(frame: pandas.DataFrame, most: int | None = _FRAME_ROWS) -> None:

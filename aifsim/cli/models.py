@@ -74,7 +74,8 @@ def check(
         )
         say()
         say(
-            f"Running it takes about {_duration(facts['estimated_seconds'])} and {memory(facts['estimated_bytes'])}, after start-up."
+            f"Running it takes about {_duration(facts['estimated_seconds'])} and "
+            f"{memory(facts['estimated_bytes'])}, after start-up."
         )
     return None
 
@@ -163,10 +164,10 @@ def plugins(plugins: Plugins = None, as_json: Json = False) -> None:
     for role, group in found.items():
         rows = []
         for name, facts in group.items():
-            options = ", ".join(
+            listed = ", ".join(
                 k if v in (None, "()", "{}") else f"{k}={v}" for k, v in facts["options"].items()
             )
-            rows.append([name, facts["origin"], facts["summary"] + f"\n{options}" * bool(options)])
+            rows.append([name, facts["origin"], facts["summary"] + f"\n{listed}" * bool(listed)])
         print_table([role, "origin", ""], rows, wrap=True)
         say()
     return None

@@ -125,7 +125,8 @@ def query(
     if separated:
         if not variables:
             raise DataError(
-                "--separated-from needs a variable to test, as in: query NET A --separated-from B --given C."
+                "--separated-from needs a variable to test, as in: query NET A --separated-from "
+                "B --given C."
             )
         apart = aifsim.d_separated(
             spec,
@@ -285,7 +286,7 @@ def infer(
             inference=inference and arguments.value_of(inference),
             actions=actions or None,
             **options,
-        )  # type: ignore[arg-type]
+        )
         if out and result.spec:
             result.spec.save(out)
         if csv:
@@ -296,7 +297,8 @@ def infer(
         return print_json(_inferred_json(result))
     if task == "learn":
         return say(
-            f"Wrote {out}. In {len(result.history) - 1} steps the log likelihood rose from {result.history[0]:.6g} to {result.history[-1]:.6g}."
+            f"Wrote {out}. In {len(result.history) - 1} steps the log likelihood rose from "
+            f"{result.history[0]:.6g} to {result.history[-1]:.6g}."
         )
     if task == "stationary":
         rows = [

@@ -207,7 +207,8 @@ def _print_fit(result: Any) -> None:
             flagged.setdefault(warning, []).append(name)
     for warning, names in flagged.items():
         say(
-            f"{warning} for {len(names)} of {len(result.subjects)}: {', '.join(names[:12])}{', …' * (len(names) > 12)}"
+            f"{warning} for {len(names)} of {len(result.subjects)}: "
+            f"{', '.join(names[:12])}{', …' * (len(names) > 12)}"
         )
 
 

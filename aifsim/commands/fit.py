@@ -113,7 +113,8 @@ def _fit_all(
     for name, span in recording.sequences.items():
         if not (recording.actions[span] >= 0).all(axis=1).any():
             raise DataError(
-                f"{recording.place(span.start)}: {name or 'the data'} has no choices to fit. Remove those rows."
+                f"{recording.place(span.start)}: {name or 'the data'} has no choices to fit. "
+                "Remove those rows."
             )
     # Subjects of like length go together, since a batch is as slow as its longest.
     names = sorted(
@@ -164,7 +165,10 @@ def fit(
     recording = read_choices(chosen, data, by, order)
     parameters = read_free(chosen, free or {}, priors or {})
     if chosen.roles["agent"].choice != "sample":
-        message = 'this agent always takes its best action, so it is fitted as if it had choice = "sample".'
+        message = (
+            "this agent always takes its best action, so it is fitted as if it had choice = "
+            '"sample".'
+        )
         warnings.warn(message, Notice, stacklevel=2)
     fits = _fit_all(spec, scenario, recording, parameters, starts, jobs, cluster, progress)
     return Fit(spec.source, parameters, fits, recording)
@@ -182,7 +186,8 @@ def recover(
     cluster: str | None = None,
     progress: Progress = silent,
 ) -> Fit:
-    """Simulates subjects with parameters drawn from the priors, or evenly within bounds, and fits them."""
+    """Simulates subjects with parameters drawn from the priors, or evenly within bounds, and
+    fits them."""
     spec = load(spec)
     chosen = spec.scenario(scenario)
     parameters = read_free(chosen, free, priors or {})
@@ -193,7 +198,8 @@ def recover(
         or not chosen.model.controls
     ):
         raise DataError(
-            "recovery needs 2 or more subjects, a free parameter, and a dynamic model with controls."
+            "recovery needs 2 or more subjects, a free parameter, and a dynamic model with "
+            "controls."
         )
     Simulation(chosen).check_memory(subjects)
     runs = np.arange(subjects)
@@ -220,7 +226,7 @@ def recover(
         for variable, rows in zip(variables, histories.get(key, ()), strict=True):
             columns[variable.name] = pandas.Categorical.from_codes(
                 rows.T.ravel(), pandas.Index(variable.labels)
-            )  # type: ignore[assignment]
+            )
     frame = pandas.DataFrame(columns)
     recording = read_choices(chosen, frame[frame["trial"] >= 0], "subject", "observe-act")
     fits = _fit_all(spec, scenario, recording, parameters, starts, jobs, cluster, progress)

@@ -165,7 +165,8 @@ def _extended(model: Any, data: Recording, steps: int, actions: Any) -> tuple[Re
     except DataError:
         require_actions(data, model)
         raise DataError(
-            "predicting needs the actions to come. Give each control's, as with --action NAME=LABEL."
+            "predicting needs the actions to come. Give each control's, as with --action "
+            "NAME=LABEL."
         ) from None
     return longer, np.concatenate(
         [np.arange(span.stop - steps, span.stop) for span in longer.sequences.values()]
@@ -198,7 +199,8 @@ def _settled(exact: Exact, actions: Any) -> Inferred:
     for control, index in zip(model.controls, action, strict=True):
         if index < 0 and any(control in model.tables[f.name].tree.reads for f in model.factors):
             raise DataError(
-                f"where the chain settles depends on {control.name}. Fix it, as with --action {control.name}=LABEL."
+                f"where the chain settles depends on {control.name}. Fix it, as with --action "
+                f"{control.name}=LABEL."
             )
     reached, classes = stationary(exact, action[:, None])
 
@@ -207,7 +209,10 @@ def _settled(exact: Exact, actions: Any) -> Inferred:
         return {f.name: cells.sum(axis=tuple(axes - {k})) for k, f in enumerate(model.factors)}
 
     if len(classes) > 1:
-        message = f"the stationary distribution is not unique: the chain has {len(classes)} closed classes."
+        message = (
+            f"the stationary distribution is not unique: the chain has {len(classes)} closed "
+            "classes."
+        )
         warnings.warn(
             f"{message} This one is reached from the initial belief.", Notice, stacklevel=3
         )
@@ -219,7 +224,7 @@ def _settled(exact: Exact, actions: Any) -> Inferred:
 def infer(
     spec: SpecLike,
     data: Data | None = None,
-    task: Task = "filter",
+    task: str = "filter",
     *,
     inference: str | Mapping[str, Any] | None = None,
     scenario: str | None = None,
@@ -254,7 +259,8 @@ def infer(
     for name, (value, wanted) in uses.items():
         if value is not None and task not in wanted.split():
             raise DataError(
-                f"`{name}` has no effect on the task {task}. It is for {wanted.replace(' ', ' and ')}."
+                f"`{name}` has no effect on the task {task}. It is for "
+                f"{wanted.replace(' ', ' and ')}."
             )
     if "exact" not in chosen.built:
         chosen.built["exact"] = Exact(model) if model.kind == "dynamic" else Linear(model)
@@ -264,8 +270,8 @@ def infer(
     if data is not None:
         recording = read_recording(chosen, data, by, order)
     elif task == "predict":
-        first = (blank(model.encode({}, role).T, 1) for role in ("modality", "control"))
-        recording = Recording(None, *first, np.zeros(1, int), {"": slice(0, 1)})  # type: ignore[call-arg]
+        readings, applied = (blank(model.encode({}, role).T, 1) for role in ("modality", "control"))
+        recording = Recording(None, readings, applied, np.zeros(1, int), {"": slice(0, 1)})
     else:
         raise DataError(f"the task {task} needs data. Give a CSV file.")
     pick = recording.by_row
@@ -291,7 +297,7 @@ def infer(
         result.spec = Spec(document, chosen.entry.source, chosen.registry)
         result._log_evidence = lambda: _by_sequence(
             recording, Exact(result.spec.model).filter(recording).log_evidence
-        )  # type: ignore[union-attr]
+        )
     elif task == "viterbi":
         logs, path, _ = exact.likeliest(recording)
         result.arrays = {

@@ -119,7 +119,8 @@ def _require_controls(network: Network, names: Iterable[str], evidence: Mapping[
             & network.ancestors([*names, *evidence]).keys() - evidence.keys()
         ):
             raise DataError(
-                f"the answer depends on the control {name}. Give it a label, or ask for the best action."
+                f"the answer depends on the control {name}. Give it a label, or ask for the best "
+                "action."
             )
 
 
@@ -155,7 +156,8 @@ def _ask(scenario: Scenario, request: Request, method: Method) -> tuple[Answer, 
     except LimitError as error:
         others = '"elimination", or sample with ' * (name != "elimination")
         raise LimitError(
-            f'{scenario.entry.source}: the query is too large for {name}: {error}. Use the method {others}"likelihood-weighting".'
+            f"{scenario.entry.source}: the query is too large for {name}: {error}. Use the method "
+            f'{others}"likelihood-weighting".'
         ) from None
     if answer.log_evidence == -math.inf:
         raise _impossible(scenario, request.evidence)
@@ -197,7 +199,8 @@ def query(
     cases = math.prod(model.variables[n].size for n in request.targets) if joint else 0
     if cases > limits.JOINT_STATES or (joint and len(request.targets) > 32):
         raise LimitError(
-            f"the joint has {amount(cases)} cases ({memory(8 * cases)}), past the limit of {limits.JOINT_STATES:,}. "
+            f"the joint has {amount(cases)} cases ({memory(8 * cases)}), past the limit of "
+            f"{limits.JOINT_STATES:,}. "
             'Name fewer variables, or draw samples, as "likelihood-weighting" does.'
         )
     answer, name = _ask(chosen, request, method)
@@ -249,7 +252,8 @@ def most_probable(
         outputs = circuit.compile(*([tensor.rows()] for tensor in computed))()
     except LimitError as error:
         raise LimitError(
-            f'the query is too large: {error}. Give more evidence, or ask for marginals by "likelihood-weighting".'
+            f"the query is too large: {error}. Give more evidence, or ask for marginals by "
+            '"likelihood-weighting".'
         ) from None
     cells = {t: np.asarray(t.cells) for t in tensors} | {
         t: a.reshape(t.shape) for t, a in zip(computed, outputs, strict=True)
@@ -307,7 +311,8 @@ def sample(
     _require_controls(model, model.variables, evidence)
     if wrong := [name for name in evidence if model.parents(name)]:
         raise DataError(
-            f'forward samples cannot be conditioned on {listing(wrong)}, below other variables. Query with "likelihood-weighting".'
+            f"forward samples cannot be conditioned on {listing(wrong)}, below other variables. "
+            'Query with "likelihood-weighting".'
         )
     if not 1 <= count <= (most := limits.RECORDED_BYTES // (8 * len(model.variables))):
         raise DataError(f"the number of samples must be from 1 to {most:,}, not {count:,}.")
@@ -317,7 +322,8 @@ def sample(
     return pandas.DataFrame(
         {
             name: pandas.Categorical.from_codes(
-                np.concatenate([rows[name] for rows, _ in parts]), pandas.Index(variable.labels)
+                np.concatenate([rows[name] for rows, _ in parts]),
+                pandas.Index(np.array(variable.labels)),
             )
             for name, variable in model.variables.items()
         }

@@ -43,7 +43,7 @@ def _run_point(
         if stop and stop.is_set():
             raise _StoppedError
 
-    point = {}
+    point: Point = {}
     for name in names:
         simulation = Simulation(spec.scenarios[name])
         gathered = simulation.run(np.arange(simulation.scenario.settings.runs), (), jobs, watch)
@@ -161,15 +161,17 @@ def sweep(
             raise DataError(f"give {key} one or more values, each of them once.")
     if not varied or (jobs is not None and jobs < 1):
         raise DataError(
-            "a sweep needs a key to vary, as in --vary parameters.noise=0.1,0.2, and 1 or more jobs."
+            "a sweep needs a key to vary, as in --vary parameters.noise=0.1,0.2, and 1 or more "
+            "jobs."
         )
     if (count := math.prod(map(len, varied.values()))) > limits.SWEEP_POINTS:
         raise LimitError(
-            f"{amount(count)} points are past the limit of {limits.SWEEP_POINTS:,}. Use a coarser grid."
+            f"{amount(count)} points are past the limit of {limits.SWEEP_POINTS:,}. Use a coarser "
+            "grid."
         )
     if out is not None:
         check_writable(out)
-    parcels, files, facts, size = {}, dict[str, bytes](), {}, 0
+    parcels, files, facts, size = dict[str, Parcel](), dict[str, bytes](), {}, 0
     for values in itertools.product(*varied.values()):
         # Every point is read before any is run, so that a mistake costs no work.
         point = spec.with_overrides(dict(zip(varied, values, strict=True)))
@@ -179,7 +181,8 @@ def sweep(
             size := size + sum(320 * point.scenarios[name].settings.runs for name in facts)
         ) > limits.RECORDED_BYTES:
             raise LimitError(
-                f"the metrics would take over {memory(limits.RECORDED_BYTES)}. Use fewer runs or points."
+                f"the metrics would take over {memory(limits.RECORDED_BYTES)}. Use fewer runs or "
+                "points."
             )
         parcel = Parcel.of(point, files)
         parcels[parcel.digest(list(facts))] = parcel

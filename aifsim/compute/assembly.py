@@ -57,7 +57,8 @@ def needed(instructions: Sequence[Instruction]) -> list[int]:
 
 
 def _grouped(instructions: Sequence[Instruction], order: list[int]) -> list[list[int]]:
-    """Joins neighbours of one kind that do not need each other, since each instruction has a cost."""
+    """Joins neighbours of one kind that do not need each other, since each instruction has a
+    cost."""
     fences = {
         k
         for index in order
@@ -134,7 +135,7 @@ def assemble(instructions: Sequence[Instruction], order: list[int]) -> tuple[Arr
     """The code, and the number of registers that it uses."""
     groups = _grouped(instructions, order)
     places, registers = _allocate(instructions, groups)
-    parts, ends, length = [np.empty(0, np.int32)], {}, 0
+    parts, ends, length = [np.empty(0, np.int32)], dict[int, int](), 0
     for group in groups:
         items = [instructions[index] for index in group]
         layout = _merged(items)

@@ -78,10 +78,10 @@ class Rows:
     def __rtruediv__(self, other: Operand) -> Rows:
         return self.circuit.map(codes.DIVIDE, other, self)
 
-    def __lt__(self, other: Operand) -> Rows:
+    def __lt__(self, other: Operand) -> Rows:  # type: ignore[misc]
         return self.circuit.map(codes.LESS, self, other)
 
-    def __gt__(self, other: Operand) -> Rows:
+    def __gt__(self, other: Operand) -> Rows:  # type: ignore[misc]
         return self.circuit.map(codes.LESS, other, self)
 
     def equals(self, other: Operand) -> Rows:

@@ -168,10 +168,11 @@ def fit_subjects(
         for tick in np.flatnonzero(chances == 0)[:1]:
             place = recording.place(span.start + tick + recording.acts_first)
             raise ImpossibleError(
-                f"{place}: the agent never makes this choice. Check `allowed`, the habits and the planner."
+                f"{place}: the agent never makes this choice. Check `allowed`, the habits and the "
+                "planner."
             )
         total, choices = float(np.log(chances).sum()), int(likelihood.made[:, k].sum())
-        estimates, log_evidence, converged = {}, total, True
+        estimates, log_evidence, converged = dict[str, Estimate](), total, True
         if result := best[k]:
             estimates, log_volume = _uncertainty(free, result.x, result.jac, curvatures[k])
             log_evidence = float(log_volume - result.fun)

@@ -43,18 +43,19 @@ class Likelihood:
             scenario, recording, changes_for(free), False, lanes_of(free, corners)
         )
         self.model, actions = self._replaying.scenario.model, self._replaying.environment.actions
-        self.made = (actions >= 0).all(axis=0)  # (tick, subject)
+        self.made = np.asarray((actions >= 0).all(axis=0))  # (tick, subject)
         self._choices = np.ravel_multi_index(
             tuple(actions), [c.size for c in self.model.controls], "clip"
         )
-        missed = (recording.actions < 0).any(axis=1)
+        missed = np.asarray((recording.actions < 0).any(axis=1))
         missed[recording.ends] = False
         controlled = any(
             self.model.tables[factor.name].reads("control") for factor in self.model.factors
         )
         if missed.any() and controlled and not self._replaying.actor.inference.can_replay():
             raise DataError(
-                f"{recording.place(int(missed.argmax()))}: a response is missing, and only the built-in "
+                f"{recording.place(int(missed.argmax()))}: a response is missing, and only the "
+                "built-in "
                 "inference plugins can predict without one."
             )
 

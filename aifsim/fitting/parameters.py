@@ -1,7 +1,7 @@
 """Free parameters: their bounds, their priors and their places in a spec."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -50,7 +50,8 @@ class Free:
         with np.errstate(all="ignore"):
             if not np.isfinite(free.log_prior(np.array([0.0, 0.5, 1.0]))).all():
                 raise DataError(
-                    f"the prior of {name} is not valid, or gives part of {low:g} to {high:g} no probability."
+                    f"the prior of {name} is not valid, or gives part of {low:g} to {high:g} no "
+                    "probability."
                 )
         return free
 
@@ -66,13 +67,14 @@ class Free:
         from scipy import stats
 
         family, a, b = self.prior or ("uniform", self.low, self.high - self.low)
-        return {
+        families: dict[str, Callable[[], Any]] = {
             "uniform": lambda: stats.uniform(a, b),
             "normal": lambda: stats.norm(a, b),
             "lognormal": lambda: stats.lognorm(b, scale=np.exp(a)),
             "beta": lambda: stats.beta(a, b),
             "gamma": lambda: stats.gamma(a, scale=b),
-        }[family]()
+        }
+        return families[family]()
 
     def log_prior(self, share: Array) -> Array:
         """The density within the bounds."""
@@ -108,7 +110,8 @@ def read_free(
                 known for known, value in parameters.items() if isinstance(value, int | float)
             ]
             raise DataError(
-                f"{scenario.entry.source} has no number {name!r} in [parameters]. {suggest(name, numeric)} "
+                f"{scenario.entry.source} has no number {name!r} in [parameters]. "
+                f"{suggest(name, numeric)} "
                 "A key such as agent.planner.precision can be free too."
             )
         if name.startswith("parameters."):
@@ -129,7 +132,8 @@ def changes_for(free: list[Free]) -> Document:
 
 
 def lanes_of(free: list[Free], shares: Array) -> dict[str, Array]:
-    """(lane, parameter) shares as values by name. One lane is doubled, so that it counts as varying."""
+    """(lane, parameter) shares as values by name. One lane is doubled, so that it counts as
+    varying."""
     shares = shares.repeat(2, axis=0) if len(shares) == 1 else shares
     return {
         parameter.variable: parameter.value(column)

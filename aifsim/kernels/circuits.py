@@ -112,7 +112,8 @@ def _store(array: Any, code: Any, at: int, lane: int, registers: Any, like: Any)
 
 @piece
 def _elementary(function: int, registers: Any, first: int, end: int) -> None:
-    """In place, a strip at a time: wider, the series' terms would not fit the processor's registers."""
+    """In place, a strip at a time: wider, the series' terms would not fit the processor's
+    registers."""
     like = strip()
     if function == codes.XLOGX:
         for cell in range(first, end, codes.STRIP):

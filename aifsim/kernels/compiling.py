@@ -14,7 +14,7 @@ import platformdirs
 
 def _cache_folder() -> str | None:
     # Numba hashes only a function's own file, so the folder's name covers all of them.
-    digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
+    digest = hashlib.sha256(str(vars(numba.config)["BOUNDSCHECK"]).encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("aifsim")

@@ -6,6 +6,7 @@ Indexing is checked when NUMBA_BOUNDSCHECK is set, as it is for arrays.
 import ctypes
 import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding
@@ -13,8 +14,11 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, config
 
-intrinsic: Any = extending.intrinsic
+Decorator = Callable[[Callable[..., Any]], Any]
 numba_extending: Any = extending
+intrinsic: Decorator = numba_extending.intrinsic
+typing_of: Callable[..., Decorator] = numba_extending.type_callable
+lowering_of: Callable[..., Decorator] = numba_extending.lower_builtin
 codegen: Any = cgutils
 settings: Any = config
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
@@ -54,7 +58,7 @@ def locate(context: Any, builder: Any, memory: Any, index: Any, count: int = 1) 
     return builder.gep(builder.extract_value(memory, 0), [index])
 
 
-@numba_extending.type_callable(operator.getitem)
+@typing_of(operator.getitem)
 def _type_read(context: Any) -> Any:
     def typer(memory: Any, index: Any) -> Any:
         if isinstance(memory, Span):
@@ -64,7 +68,7 @@ def _type_read(context: Any) -> Any:
     return typer
 
 
-@numba_extending.lower_builtin(operator.getitem, Span, types.Integer)
+@lowering_of(operator.getitem, Span, types.Integer)
 def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     index = context.cast(builder, args[1], signature.args[1], types.int64)
     item = builder.load(locate(context, builder, args[0], index))

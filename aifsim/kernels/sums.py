@@ -30,7 +30,8 @@ from aifsim.kernels.vectors import (
 
 @piece
 def _refined(code: Any, at: int, end: int, a: Any, b: Any, ring: int, total: Any) -> Any:
-    """A second pass. It lifts a sum that underflowed, or turns the best of some logs into their sum."""
+    """A second pass. It lifts a sum that underflowed, or turns the best of some logs into their
+    sum."""
     shift, extra = larger(total, -1e300), filled(total, 0.0)
     for pair in range(at, end, 2):
         x, y = fetch(a, code[pair], total), fetch(b, code[pair + 1], total)

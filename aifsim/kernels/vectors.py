@@ -67,7 +67,7 @@ _operator(operator.truediv, "fdiv")
 def _function(build: Callable[..., Any]) -> Any:
     """Makes `build(builder, *vectors)` callable from kernels."""
     result, generate = _lanewise(build)
-    typers = {
+    typers: dict[int, Callable[..., Any]] = {
         2: lambda typing, a: (result(a)(a), generate),
         3: lambda typing, a, b: (result(a, b)(a, b), generate),
         4: lambda typing, a, b, c: (result(a, b, c)(a, b, c), generate),

@@ -153,7 +153,8 @@ class Factor:
         )
 
     def normalise(self) -> Factor:
-        """Sums to 1 for each case of the conditioned variables. The evidence becomes a condition."""
+        """Sums to 1 for each case of the conditioned variables. The evidence becomes a
+        condition."""
         totals = self.eliminate(*self.unconditioned).table.values
         for case in np.argwhere(np.atleast_1d(totals) == 0):
             labels = [
@@ -161,7 +162,8 @@ class Factor:
                 for n, k in zip(self.conditioned, case, strict=False)
             ]
             raise ZeroMassError(
-                f"{self.title} is zero throughout{' where ' * bool(labels)}{', '.join(labels)}, so it cannot be normalised."
+                f"{self.title} is zero throughout{' where ' * bool(labels)}{', '.join(labels)}, "
+                "so it cannot be normalised."
             )
         variables = [self._variables[str(dim)] for dim in self.table.dims]
         seen = {name: (label, True) for name, (label, _) in self._seen.items()}

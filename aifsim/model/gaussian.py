@@ -129,7 +129,8 @@ class LinearModel(Displayed):
         for name, number in numbers.items():
             if name not in names:
                 raise DataError(
-                    f"there is no {'reading' if role == 'modality' else role} {name!r}. {suggest(name, names)}"
+                    f"there is no {'reading' if role == 'modality' else role} {name!r}. "
+                    f"{suggest(name, names)}"
                 )
             missing = role == "modality" and (number is None or number != number)
             if not missing and not (
@@ -146,7 +147,10 @@ class LinearModel(Displayed):
         """Any reading may come first."""
 
     def __repr__(self) -> str:
-        return f"<LinearModel: {len(self.states)} states, {len(self.controls)} controls, {len(self.readings)} readings>"
+        return (
+            f"<LinearModel: {len(self.states)} states, {len(self.controls)} controls, "
+            f"{len(self.readings)} readings>"
+        )
 
     # The filter's steps. Covariances are apart from means so that many runs can share them.
 

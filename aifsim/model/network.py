@@ -121,7 +121,7 @@ class Network(Displayed):
         scopes = [
             [name, *(p.name for p in table.tree.reads)] for name, table in self.tables.items()
         ]
-        return find_order(scopes, {name: v.size for name, v in self.variables.items()}, rule=2).cost  # type: ignore[misc]
+        return find_order(scopes, {name: v.size for name, v in self.variables.items()}, rule=2).cost
 
     @functools.cached_property
     def _written_out(self) -> dict[str, Array]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import attrs
 import numpy as np
 
@@ -60,11 +62,14 @@ class Quantity:
     def __ge__(self, bound: float) -> bool:
         return bool((self.lanes >= bound).all())
 
-    def __gt__(self, bound: float) -> bool:
-        return bool((self.lanes > bound).all())
-
     def __le__(self, bound: float) -> bool:
         return bool((self.lanes <= bound).all())
+
+    @staticmethod
+    def option(default: float, low: float = -1e100, high: float = 1e100) -> Any:
+        """An attrs field for a plugin's option that may be fitted."""
+        bounds: list[Any] = [attrs.validators.ge(low), attrs.validators.le(high)]
+        return attrs.field(default=Quantity.of(default), validator=bounds)
 
     def __repr__(self) -> str:
         return str(self.lanes.squeeze())

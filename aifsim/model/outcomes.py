@@ -22,7 +22,8 @@ class Outcomes:
 
     @functools.cached_property
     def _sparse(self) -> tuple[Array, Array, Array, Array]:
-        """Each leaf's least entry if most have it, and what lies above that: (column, leaf, excess)."""
+        """Each leaf's least entry if most have it, and what lies above that: (column, leaf,
+        excess)."""
         values = np.asarray(self.values)
         base = values.min(axis=1) if values.shape[1] > 1 else np.full(len(values), values.min())
         excess = (values - base[:, None]).T

@@ -34,7 +34,8 @@ class Variable:
     def ruled_out(self, index: int) -> str:
         """Why an impossible reading is refused, and the mend."""
         return (
-            f"the model rules out the reading {self.name} = {self.labels[index]!r}, given what came "
+            f"the model rules out the reading {self.name} = {self.labels[index]!r}, given what "
+            "came "
             "before. Check the reading, or give it some probability in the model."
         )
 

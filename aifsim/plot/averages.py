@@ -60,7 +60,7 @@ def _spread(values: Array) -> tuple[float, float]:
 
 
 def _lived(node: xarray.DataTree) -> Array | None:
-    return np.asarray(node["trial"].values >= 0) if "trial" in node.data_vars else None
+    return np.asarray(node.dataset["trial"].values >= 0) if "trial" in node.data_vars else None
 
 
 def comparison(results: xarray.DataTree, metrics: Sequence[str] | None = None) -> Figure:
@@ -115,8 +115,10 @@ def distance(results: xarray.DataTree) -> Figure:
         own, other = group(node, "beliefs"), group(node, "reference/beliefs")
         watched = own and other and node.attrs["kind"] == "dynamic"
         totals.append(
-            sum(np.abs(own[k] - other[k]).sum(axis=2) / 2 for k in own) if watched else None
-        )  # type: ignore[arg-type]
+            np.sum([np.abs(own[k] - other[k]).sum(axis=2) for k in own], axis=0) / 2
+            if watched
+            else None
+        )
     figure, (axes,) = _by_scenario(
         results, {"total variation from the reference, summed over factors": totals}, "tick", 1
     )
@@ -177,14 +179,14 @@ def learning(results: xarray.DataTree) -> Figure:
         for name, decisions in group(node, "decisions").items():
             if by_trial:
                 trials = (
-                    node["trial"].values
+                    node.dataset["trial"].values
                     if "trial" in node.data_vars
                     else np.zeros(decisions.shape[:2], int)
                 )
                 decisions = decisions[np.diff(trials, prepend=-1) > 0].reshape(
                     len(trials), -1, decisions.shape[2]
                 )
-            labels = node[f"{name}_value"].values
+            labels = node.dataset[f"{name}_value"].values
             for index, label in enumerate(labels[: 1 if len(labels) == 2 else None]):
                 if len(series) < _PANELS or f"P({text(name)} = {text(label)})" in series:
                     series.setdefault(f"P({text(name)} = {text(label)})", [None] * len(nodes))[
@@ -228,7 +230,8 @@ def regulator(results: xarray.DataTree, spec: Any = None) -> Figure:
 
 
 def sweep(results: xarray.DataTree, metrics: Sequence[str] | None = None) -> Figure:
-    """Each metric against the first key varied, with a line for each scenario and value of the others."""
+    """Each metric against the first key varied, with a line for each scenario and value of the
+    others."""
     if "varied" not in results.attrs:
         raise NothingToDrawError("these results are of a run, not of a sweep.")
     (key, values), *others = json.loads(results.attrs["varied"]).items()

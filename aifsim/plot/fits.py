@@ -1,6 +1,7 @@
 """Figures of fitted parameters."""
 
 import numpy as np
+import pandas
 
 from aifsim.commands.fit import Fit
 from aifsim.plot.style import COLOURS, Figure, curve, panels, text, title
@@ -54,20 +55,20 @@ def fit(result: Fit) -> Figure:
 
 def recovery(result: Fit) -> Figure:
     """From `aifsim.recover`: each estimate against the true value."""
-    summary, frame = result.recovery(), result.to_frame()
+    summary, frame, truth = result.recovery(), result.to_frame(), pandas.DataFrame(result.truth)
     figure, grid = panels(len(result.free), 3, 2.6)
     for axes, free in zip(grid, result.free, strict=True):
         bounds, correlation = (free.low, free.high), summary[free.name]["correlation"]
         axes.plot(bounds, bounds, color="#BBBBBB", linewidth=0.8)
         axes.plot(
-            result.truth[free.name],
+            truth[free.name],
             frame[free.name],
             "o",
             color=COLOURS[0],
             markersize=3.5,
             alpha=0.75,
             clip_on=False,
-        )  # type: ignore[index]
+        )
         axes.set(xlim=bounds, ylim=bounds, xlabel="true", ylabel="estimated", aspect="equal")
         title(axes, text(free.name) + ("" if correlation is None else f", r = {correlation:.2f}"))
     return figure

@@ -28,7 +28,7 @@ def _window(node: xarray.DataTree, run: int, ticks: slice | None) -> Array:
     if not 0 <= run < node.sizes["run"]:
         raise DataError(f"the results have the runs 0 to {node.sizes['run'] - 1}, and not {run}.")
     lived = (
-        int((node["trial"].values[run] >= 0).sum())
+        int((node.dataset["trial"].values[run] >= 0).sum())
         if "trial" in node.data_vars
         else node.sizes.get("tick", 0)
     )
@@ -39,7 +39,7 @@ def _chosen(arrays: dict[str, Array], names: Sequence[str] | None) -> list[str]:
     return [name for name in arrays if name in names] if names else list(arrays)[:_VARIABLES]
 
 
-def _label_axis(axes: Any, name: str, labels: Sequence[object]) -> None:
+def _label_axis(axes: Any, name: str, labels: Array) -> None:
     shown = range(0, len(labels), -(-len(labels) // _LABELS))
     axes.set_yticks(shown, [text(labels[k], 16) for k in shown], fontsize=8)
     axes.set_ylim(len(labels) - 0.5, -0.5)
@@ -51,7 +51,9 @@ def _strips(
     node: xarray.DataTree, names: Sequence[str], axis: str = ""
 ) -> tuple[Figure, list[Any], list[Array]]:
     labels = [
-        node[f"{n}{axis}_value" if f"{n}{axis}_value" in node.coords else f"{n}_value"].values
+        node.dataset[
+            f"{n}{axis}_value" if f"{n}{axis}_value" in node.coords else f"{n}_value"
+        ].values
         for n in names
     ]
     heights = [0.16 * min(len(each), _LABELS) + 0.16 for each in labels]
@@ -82,7 +84,8 @@ def timeline(
     ]
     for name in set(names or ()) - {name for _, name, _ in rows}:
         raise DataError(
-            f"the results have no variable {name!r}. {suggest(name, [n for g in kinds for n in group(node, g)])}"
+            f"the results have no variable {name!r}. "
+            f"{suggest(name, [n for g in kinds for n in group(node, g)])}"
         )
     figure, strips, labels = _strips(node, [name for _, name, _ in rows], "_world")
     handles = {}
@@ -160,7 +163,8 @@ def beliefs(
 
 
 def decision(explanation: xarray.Dataset) -> Figure:
-    """From `aifsim.explain`: the best policies, and how each term sets them apart from their mean."""
+    """From `aifsim.explain`: the best policies, and how each term sets them apart from their
+    mean."""
     terms = [
         name
         for name in ("utility", "information", "novelty", "later")

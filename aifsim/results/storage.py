@@ -69,14 +69,14 @@ def write_frame(frame: pandas.DataFrame, path: str | Path) -> None:
 
 
 def _columns(name: str, node: xarray.DataTree, runs: slice) -> dict[str, Any]:
-    numbers, ticks = node["run"].values[runs], node.sizes["tick"]
+    numbers, ticks = node.dataset["run"].values[runs], node.sizes["tick"]
     columns: dict[str, Any] = {
         "scenario": name,
         "run": numbers.repeat(ticks),
         "tick": np.tile(np.arange(ticks), len(numbers)),
     }
     if "trial" in node.data_vars:
-        columns["trial"] = node["trial"].values[runs].ravel()
+        columns["trial"] = node.dataset["trial"].values[runs].ravel()
     for path in ("states", "observations", "actions", "reference/actions", "beliefs"):
         group = node.get(path.split("/")[0])
         group = group.get("actions") if group is not None and "/" in path else group
@@ -85,16 +85,18 @@ def _columns(name: str, node: xarray.DataTree, runs: slice) -> dict[str, Any]:
             if array.dims == ("run", "tick"):
                 axis = next(a for a in (f"{key}_world_value", f"{key}_value") if a in node.coords)
                 columns[f"{prefix}{key}"] = pandas.Categorical.from_codes(
-                    cells.ravel(), pandas.Index(node[axis].values)
+                    cells.ravel(), pandas.Index(node.dataset[axis].values)
                 )
             elif key != "cov" or node.attrs["kind"] == "dynamic":
                 for label, column in zip(
-                    node[str(array.dims[2])].values, np.moveaxis(cells, 2, 0), strict=True
+                    node.dataset[str(array.dims[2])].values, np.moveaxis(cells, 2, 0), strict=True
                 ):
                     title = (
                         f"p({key}={label})"
                         if node.attrs["kind"] == "dynamic"
-                        else {"state": f"true({label})", "mean": f"mean({label})"}.get(key, label)
+                        else {"state": f"true({label})", "mean": f"mean({label})"}.get(
+                            str(key), label
+                        )
                     )
                     columns[f"{prefix}{title}"] = column.ravel()
     return columns

@@ -30,7 +30,7 @@ def metric_arrays(results: xarray.DataTree) -> dict[str, dict[str, Array]]:
     return {
         name: {
             str(key): v.values
-            for key, v in node["metrics"].to_dataset(inherit=False).variables.items()
+            for key, v in node.children["metrics"].to_dataset(inherit=False).variables.items()
             if v.dims[-1:] == ("run",) and key != "run"
         }
         for name, node in results.children.items()

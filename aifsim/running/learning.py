@@ -18,7 +18,8 @@ _STEPS = np.polynomial.Polynomial.fromroots(-np.arange(1.0, 7.0))  # (x + 1)…(
 
 
 def _digamma_gap(x: Rows) -> Rows:
-    """ψ(x + 1) − ln x: six steps of the recurrence, as one ratio, and then the asymptotic series."""
+    """ψ(x + 1) − ln x: six steps of the recurrence, as one ratio, and then the asymptotic
+    series."""
     circuit, x = x.circuit, x.minimum(1e15)
     inverse = 1.0 / (far := x + 7.0)
     powers, squares = [circuit.rows(np.ones(x.shape)), x], [inverse * inverse]
@@ -210,7 +211,7 @@ class Learner:
                 numbers.circuit, "previous", tuple(p for p in parents if p not in controls)
             ),
             *(controls[name] for name in parents if name in controls),
-            *(table.tensor(numbers, *_next((table.name,))) for table in tables),
+            *(table.tensor(numbers, _next((table.name,))[0]) for table in tables),
         ]
 
     def _trace_back(

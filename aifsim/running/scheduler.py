@@ -87,8 +87,8 @@ class Scheduler:
         between(self.ticks - done)
         return done
 
-    def _step(self, count: int) -> None:
-        for _ in range(count):
+    def _step(self, times: int = 1) -> None:
+        for _ in range(times):
             self.tick()
 
     def _record(self, arrays: Mapping[str, Array | None], prefix: str = "") -> None:

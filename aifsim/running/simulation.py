@@ -134,14 +134,16 @@ class Simulation:
         if max(kept, self.trace_bytes()) > limits.RECORDED_BYTES:
             mend = 'Use fewer runs or ticks, or keep less, as with run.record = ["metrics"].'
             raise self.scenario.entry["run"].error(
-                f"the results would take about {memory(max(kept, self.trace_bytes()))}, past the limit of "
+                f"the results would take about {memory(max(kept, self.trace_bytes()))}, past the "
+                "limit of "
                 f"{memory(limits.RECORDED_BYTES)}. "
                 + (mend if self.trace_bytes() <= limits.RECORDED_BYTES else "Use fewer ticks."),
                 LimitError,
             )
 
     def plan(self, runs: int, jobs: int | None) -> tuple[int, int]:
-        """The lanes of a batch, and the threads. Threads help only where Python is out of the loop."""
+        """The lanes of a batch, and the threads. Threads help only where Python is out of the
+        loop."""
         if jobs is not None and jobs < 1:
             raise DataError(f"jobs must be 1 or more, not {jobs}.")
         jobs = jobs or (cores() if self.replayed else 1)

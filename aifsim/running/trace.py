@@ -47,7 +47,7 @@ class Trace:
         """A variable's label indices; or `trial`, or the `tick` within the trial."""
         if name in ("trial", "tick"):
             if "trial" in self:
-                return self.arrays["trial" if name == "trial" else "clock"][0]
+                return np.asarray(self.arrays["trial" if name == "trial" else "clock"][0])
             ticks = np.arange(self.ticks, dtype=np.int32)[:, None] * np.int32(name == "tick")
             return np.broadcast_to(ticks, (self.ticks, self.lanes))
         group, row = self._rows[name]
@@ -65,7 +65,9 @@ class Trace:
 
     def beliefs(self, factor: str, reference: bool = False) -> Array:
         """(value, tick, run)"""
-        return self.arrays["reference/" * reference + "beliefs"][self.model.spans[factor]]
+        return np.asarray(
+            self.arrays["reference/" * reference + "beliefs"][self.model.spans[factor]]
+        )
 
     def total(self, values: Array, where: Array | None = None) -> Array:
         """Each run's sum over its ticks. It does not depend on the other runs, to the last bit."""

@@ -36,7 +36,8 @@ class Passed(NamedTuple):
 def check_size(ticks: int, rows: int) -> None:
     if (size := 8 * ticks * rows) > limits.RECORDED_BYTES:
         raise LimitError(
-            f"{ticks:,} ticks would take {memory(size)}, past the limit of {memory(limits.RECORDED_BYTES)}. "
+            f"{ticks:,} ticks would take {memory(size)}, past the limit of "
+            f"{memory(limits.RECORDED_BYTES)}. "
             "Use fewer ticks, or only filter."
         )
 
@@ -56,7 +57,8 @@ class Exact:
         return self._programs[key]
 
     def _scratch(self, name: str, ticks: int, rows: int) -> Array:
-        """An array that the next pass overwrites. Fresh memory costs as much as a small model's sums."""
+        """An array that the next pass overwrites. Fresh memory costs as much as a small model's
+        sums."""
         kept = vars(self._thread)
         if len(cells := kept.get(name, ())) < ticks * rows or not len(cells):
             cells = np.empty(ticks * rows)

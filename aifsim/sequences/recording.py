@@ -67,7 +67,7 @@ class Recording:
     @property
     def ends(self) -> Array:
         """The last tick of each trial."""
-        return np.append(self.starts[1:], len(self)) - 1
+        return np.append(self.starts[1:] - 1, len(self) - 1)
 
     @property
     def applied(self) -> Array:
@@ -77,7 +77,8 @@ class Recording:
         return applied
 
     def inserted(self, before: Array) -> Recording:
-        """With a blank tick before each of these; one before a trial's start ends the trial before."""
+        """With a blank tick before each of these; one before a trial's start ends the trial
+        before."""
 
         def moved(ticks: Any) -> Any:
             return ticks + np.searchsorted(before, ticks, "right")
@@ -101,7 +102,8 @@ def _order(scenario: Scenario, order: str | None) -> str:
     if order is None and scenario.model.controls:
         raise DataError(
             "say how a row is ordered: --order observe-act if it has readings and then the action, "
-            "--order act-observe if it has an action and then its outcome. [data] order says the same."
+            "--order act-observe if it has an action and then its outcome. [data] order says the "
+            "same."
         )
     if order not in (None, *known):
         raise DataError(f"{order!r} is not an order. {suggest(order, known)}")
@@ -177,7 +179,8 @@ def read_recording(
     if discrete:
         for trial, column in np.argwhere((readings[starts] >= 0) & model.needs_action)[:1]:
             raise DataError(
-                f"{recording.place(starts[trial])}: {names[column]} depends on the action before it, and "
+                f"{recording.place(starts[trial])}: {names[column]} depends on the action before "
+                "it, and "
                 "there is none. "
                 + (
                     "Fill it in."
@@ -208,5 +211,6 @@ def require_actions(recording: Recording, model: Any) -> None:
             ):
                 continue
         raise DataError(
-            f"{recording.place(tick + recording.acts_first)}: the action {names[column]} is missing. Fill it in."
+            f"{recording.place(tick + recording.acts_first)}: the action {names[column]} is "
+            "missing. Fill it in."
         )

@@ -83,7 +83,8 @@ class Replaying:
             run["ticks"], trials = timing.ticks, max(trials, 2)
             for trial in np.flatnonzero(lengths > timing.ticks)[:1]:
                 raise DataError(
-                    f"{data.place(data.starts[trial])}: this trial has {lengths[trial]} ticks, and the spec's "
+                    f"{data.place(data.starts[trial])}: this trial has {lengths[trial]} ticks, "
+                    "and the spec's "
                     f"have {timing.ticks}. Check --order and the trial column, or raise run.ticks."
                 )
         if scenario.model.kind == "dynamic":
@@ -113,7 +114,8 @@ class Replaying:
         free: Mapping[str, Array] | None = None,
         jobs: int | None = None,
     ) -> dict[str, Array]:
-        """(row, tick, lane) histories. New values of `free` change numbers, and nothing is rebuilt."""
+        """(row, tick, lane) histories. New values of `free` change numbers, and nothing is
+        rebuilt."""
         scenario = self.scenario
         if free:
             scenario = copy.copy(scenario)

@@ -28,13 +28,16 @@ def _fixed(table: Table) -> Table:
 
 
 class Steps:
-    """Builds one program. Its first input is the state; the order of the others is in each method."""
+    """Builds one program. Its first input is the state; the order of the others is in each
+    method."""
 
     def __init__(self, model: Model, ring: Ring) -> None:
         if (states := model.joint_states) > limits.JOINT_STATES:
             raise LimitError(
-                f"exact inference would keep {amount(states)} joint states ({memory(8 * states)} a copy), past "
-                f"the limit of {limits.JOINT_STATES:,}. Filter with --inference clustered or mean-field."
+                f"exact inference would keep {amount(states)} joint states ({memory(8 * states)} "
+                "a copy), past "
+                f"the limit of {limits.JOINT_STATES:,}. Filter with --inference clustered or "
+                "mean-field."
             )
         self.model, self.ring, self.circuit = model, ring, Circuit()
         self.names = tuple(factor.name for factor in model.factors)
@@ -172,7 +175,8 @@ class Steps:
         return rows.exp() if self.ring.on_logs else rows
 
     def trace_back(self, resets: bool) -> Program:
-        """the next values, best scores, actions, first -> these values, twice. -1 is "none next"."""
+        """the next values, best scores, actions, first -> these values, twice. -1 is "none
+        next"."""
         model, circuit = self.model, self.circuit
         following, best = circuit.input(len(self.names)), self._joint()
         actions, first = self._actions(), circuit.input(int(resets))

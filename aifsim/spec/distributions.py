@@ -91,7 +91,10 @@ class Scores(Leaf):
         if not (isinstance(label, str) and label.startswith("=")):
             if (index := variable.find(label)) is None:
                 computed = isinstance(label, str) and label in entry.scope
-                hint = f'{label!r} is not a label of {variable.name}. To compute one, write "={label}".'
+                hint = (
+                    f"{label!r} is not a label of {variable.name}. To compute one, write "
+                    f'"={label}".'
+                )
                 raise entry.error(hint if computed else variable.unknown(label))
             return _always(index)
         expression = self._expression(entry, label[1:])

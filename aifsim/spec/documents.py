@@ -116,7 +116,10 @@ def plain(value: Any, source: str, folder: Path | None = None, keys: tuple[Any, 
         text.folder = folder
         return text
     if not isinstance(value, str | int | float):
-        cause = f"a spec has no use for {type(value).__name__} values. Put it in quotes, or leave it out."
+        cause = (
+            f"a spec has no use for {type(value).__name__} values. Put it in quotes, or leave it "
+            "out."
+        )
         raise SpecError(f"{source}: {key_path(keys)}: {cause}")
     return value
 

@@ -6,7 +6,6 @@ from typing import Literal
 
 import attrs
 import numpy as np
-from attrs.validators import ge, le
 
 from aifsim import limits
 from aifsim.compute.replay import Array
@@ -36,8 +35,8 @@ _LEAST_PREFERENCE = 1e-16  # stands in for 0, whose log would make every policy 
 @attrs.frozen
 class _Learning:
     counts: Entry | None = None
-    rate: Quantity = attrs.field(default=Quantity.of(1.0), validator=ge(0))
-    forgetting: Quantity = attrs.field(default=Quantity.of(0.0), validator=[ge(0), le(1)])
+    rate: Quantity = Quantity.option(1.0, 0)
+    forgetting: Quantity = Quantity.option(0.0, 0, 1)
 
 
 class _Reader:
@@ -168,7 +167,10 @@ def read_model(
         for role, _ in SECTIONS.values()
     )
     if (actions := math.prod(control.size for control in controls)) > limits.ACTIONS:
-        cause = f"{amount(actions)} joint actions are past the limit of {limits.ACTIONS:,}. Use fewer controls or labels."
+        cause = (
+            f"{amount(actions)} joint actions are past the limit of {limits.ACTIONS:,}. Use fewer "
+            "controls or labels."
+        )
         raise spec["controls"].error(cause, LimitError)
     reader = _Reader(numbers, learns=not is_world)
     tables, priors, log_preferences = {}, {}, {}

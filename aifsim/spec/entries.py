@@ -15,7 +15,7 @@ from aifsim.errors import Error, SpecError
 from aifsim.spec.expressions import Expression, Scope
 from aifsim.wording import suggest
 
-_KINDS = {dict: "a table", list: "a list", type(None): "nothing"}
+_KINDS: dict[type, str] = {dict: "a table", list: "a list", type(None): "nothing"}
 
 
 class Text(str):

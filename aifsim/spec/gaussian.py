@@ -79,7 +79,7 @@ def read_covariance(
     if values[0] < -_ZERO * abs(values[-1]) or (definite and not is_definite(matrix)):
         kind = "definite" if definite else "semidefinite"
         raise entry.error(f"it must be positive {kind}, but has the eigenvalue {values[0]:.6g}.")
-    return matrix
+    return np.asarray(matrix)
 
 
 def is_definite(matrix: Array) -> bool:

@@ -1,4 +1,5 @@
-"""The one way in which a spec is changed: by `extends`, scenarios, `--set`, sweeps and the world."""
+"""The one way in which a spec is changed: by `extends`, scenarios, `--set`, sweeps and the
+world."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -74,7 +75,7 @@ def _is_distribution(keys: Keys, roots: Sequence[Document]) -> bool:
         )
     if keys[2] != "table":
         return keys[2] in _WHOLE or (keys[2] == "members" and len(keys) == 5)
-    listed = next(
+    listed: Any = next(
         (p for root in roots if (p := lookup(root, (*keys[:2], "depends_on"))) is not None), []
     )
     if not isinstance(listed, list):

@@ -113,7 +113,8 @@ class Scenario:
             others = self.registry.plugins[role].values()
             fitting = ", ".join(o.name for o in others if self.model.kind in o.factory.kinds)  # type: ignore[attr-defined]
             raise entry.error(
-                f"the {role} {name!r} does not work on a {self.model.kind} model. Use one of: {fitting}."
+                f"the {role} {name!r} does not work on a {self.model.kind} model. Use one of: "
+                f"{fitting}."
             )
         try:
             options = read_options(factory.Options, entry, self.numbers, ("use", *besides))
@@ -162,7 +163,8 @@ def read_scenario(
         return scenario
     environment = attrs.evolve(spec["environment"], value=as_table(spec["environment"].value))
     world_scope = scope
-    if environment["model"] or getattr(model, "learned", ()):
+    learns = bool(getattr(model, "learned", ()))
+    if environment["model"] or learns:
         environment["model"].table(kind.model_sections)
         place = f"{source}, with environment.model" if environment["model"] else source
         world = Entry(overlay(document, environment["model"].value or {}), place)

@@ -118,7 +118,8 @@ def read_tree(
                 return compiler.leaf(leaf, case)
         labels = {**entry.scope.indices, **case}
         raise entry["rules"].error(
-            f"no rule covers the case{where(labels)}. Add one, or end with a rule that has no `when`."
+            f"no rule covers the case{where(labels)}. Add one, or end with a rule that has no "
+            "`when`."
         )
 
     return compiler.finish(compiler.branch(answer, {}))

@@ -57,7 +57,8 @@ def read_labels(entry: Entry) -> tuple[Label, ...]:
     for label in labels:
         if not isinstance(label, kind) or isinstance(label, bool):
             raise entry.error(
-                f"labels are all strings or all integers, and {describe(label)} does not fit. Put each in quotes."
+                f"labels are all strings or all integers, and {describe(label)} does not fit. Put "
+                "each in quotes."
             )
         if label in seen:
             raise entry.error(f"the label {label!r} appears twice. Remove one.")

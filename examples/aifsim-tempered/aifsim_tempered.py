@@ -1,4 +1,5 @@
-"""An inference plugin in plain NumPy: a filter that trusts its readings more or less than it should."""
+"""An inference plugin in plain NumPy: a filter that trusts its readings more or less than it
+should."""
 
 import attrs
 import numpy as np

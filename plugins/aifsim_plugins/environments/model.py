@@ -47,7 +47,8 @@ class SampledModel(aifsim.Environment):
         draws = sheet.numbers(names)
         if len(draws) < (ticks := timing.ticks * timing.trials):
             raise aifsim.DataError(
-                f"{path}: {len(draws)} rows cannot drive {ticks} ticks. Add rows, or lower run.ticks."
+                f"{path}: {len(draws)} rows cannot drive {ticks} ticks. Add rows, or lower "
+                "run.ticks."
             )
         for column, name in enumerate(names):
             if name in self._start and self._start[name].max() == 1 and np.isnan(draws[0, column]):

@@ -77,7 +77,8 @@ class _Reader:
         tokens.position = match.end()
         if re.match(r'\s*"?function\b', match[0]):
             raise tokens.error(
-                "noisy-max and other `function` nodes are not supported. Write the table out in full"
+                "noisy-max and other `function` nodes are not supported. Write the table out in "
+                "full"
             )
         return match[0]
 
@@ -103,7 +104,8 @@ class _Reader:
                 tokens.expect(token)
             if len(labels := self._names("}")) != count or not labels:
                 raise tokens.error(
-                    f"{name} declares {count:g} states and lists {len(labels)}. Quote any name with a space"
+                    f"{name} declares {count:g} states and lists {len(labels)}. Quote any name "
+                    "with a space"
                 )
             tokens.accept(";")
         if labels is None:
@@ -199,7 +201,8 @@ class Bif(aifsim.Format):
     def write(self, model: Network, document: Mapping[str, Any]) -> str:
         if model.kind != "network" or model.controls or model.rewards:
             raise aifsim.DataError(
-                "BIF holds only a network with no controls or rewards. Use .toml, or .xmlbif for decisions."
+                "BIF holds only a network with no controls or rewards. Use .toml, or .xmlbif for "
+                "decisions."
             )
         lines = ["network unknown {", "}"]
         for name, variable in model.variables.items():
@@ -219,7 +222,8 @@ class Bif(aifsim.Format):
                 cases, table.array().reshape(-1, table.variable.size).tolist(), strict=True
             ):
                 lines.append(
-                    f"  {'(' + ', '.join(case) + ')' if case else 'table'} {', '.join(map(repr, row))};"
+                    f"  {'(' + ', '.join(case) + ')' if case else 'table'} "
+                    f"{', '.join(map(repr, row))};"
                 )
             lines.append("}")
         return "\n".join(lines) + "\n"

@@ -68,7 +68,8 @@ class _Reader:
         states, actions = self.state.size, self.action.size
         if (cells := actions * states * max(states, self.reading.size)) > aifsim.limits.TABLE_CELLS:
             raise tokens.error(
-                f"its tables have {aifsim.amount(cells)} numbers, past the limit of {aifsim.limits.TABLE_CELLS:,}",
+                f"its tables have {aifsim.amount(cells)} numbers, past the limit of "
+                f"{aifsim.limits.TABLE_CELLS:,}",
                 None,
                 aifsim.LimitError,
             )
@@ -140,7 +141,8 @@ class _Reader:
         kind = tokens.take()
         if kind not in ("T", "O", "R") or (kind == "O" and self.is_mdp):
             raise tokens.error(
-                f"expected {'T or R' if self.is_mdp else 'T, O or R'}, and found {kind[:40]!r}. Check the count of numbers before it"
+                f"expected {'T or R' if self.is_mdp else 'T, O or R'}, and found {kind[:40]!r}. "
+                "Check the count of numbers before it"
             )
         axes = {"T": [state, state], "O": [state, self.reading], "R": [state, state, self.reading]}[
             kind
@@ -150,6 +152,7 @@ class _Reader:
         while axes and tokens.accept(":"):
             indices.append(self._index(axes.pop(0)))
         shape = tuple(variable.size for variable in axes)
+        values: Array
         if kind != "R" and shape and tokens.accept("uniform"):
             values = np.full(shape[-1], 1 / shape[-1])
         elif kind == "T" and len(shape) == 2 and tokens.accept("identity"):
@@ -199,11 +202,11 @@ class _Reader:
                 else values
             )
         with np.errstate(all="ignore"):  # a bad row is refused, by name, when the spec is read
-            T, O = (
+            moves, senses = (
                 np.nan_to_num(table / table.sum(axis=-1, keepdims=True))
                 for table in (self.T, self.O)
             )
-            gains = T[action, state, after] * (O[action, after] * cells).sum(axis=1)
+            gains = moves[action, state, after] * (senses[action, after] * cells).sum(axis=1)
         return (
             np.bincount(
                 action * states + state, self.sign * gains, self.action.size * states
@@ -263,13 +266,14 @@ class Pomdp(aifsim.Format):
             )
         (action,), (state,), (reading,) = model.controls, model.factors, model.modalities
         parents = [action, state]
-        T, O = (model.tables[v.name].over(parents) for v in (state, reading))  # noqa: E741
+        moves, senses = (model.tables[v.name].over(parents) for v in (state, reading))
         is_mdp = not model.needs_action[0]
         if np.ptp(model.log_preferences[reading.name].value) or (
-            is_mdp and not np.array_equal(O[0], np.eye(state.size))
+            is_mdp and not np.array_equal(senses[0], np.eye(state.size))
         ):
             raise aifsim.DataError(
-                "this format has no preferences, and no reading before the first action. Use [rewards], and "
+                "this format has no preferences, and no reading before the first action. Use "
+                "[rewards], and "
                 f"add {action.name} to the depends_on of {reading.name}; or use .toml."
             )
         lines = [f"discount: {model.timing.discount!r}", "values: reward"]
@@ -280,20 +284,23 @@ class Pomdp(aifsim.Format):
             for label in variable.labels if not counted else ():
                 if not re.fullmatch(_NAME, str(label)) or label in _RESERVED:
                     raise aifsim.DataError(
-                        f"this format cannot hold the label {label!r} of {variable.name}. Rename it."
+                        f"this format cannot hold the label {label!r} of {variable.name}. Rename "
+                        "it."
                     )
             lines.append(
                 f"{key}: {variable.size if counted else ' '.join(map(str, variable.labels))}"
             )
         lines.append("start: " + " ".join(map(repr, model.priors[state.name].array().tolist())))
         R = sum(
-            (table.over(parents) for table in model.rewards.values()), np.zeros((*T.shape[:2], 1))
+            (table.over(parents) for table in model.rewards.values()),
+            np.zeros((*moves.shape[:2], 1)),
         )
-        for kind, table in (("T", T), ("O", O * (not is_mdp)), ("R", R)):
+        for kind, table in (("T", moves), ("O", senses * (not is_mdp)), ("R", R)):
             for (a, s, k), value in zip(
                 np.argwhere(table), table[table != 0].tolist(), strict=True
             ):
                 lines.append(
-                    f"{kind}: {a} : {s} : {k if kind != 'R' else '*' if is_mdp else '* : *'} {value!r}"
+                    f"{kind}: {a} : {s} : {k if kind != 'R' else '*' if is_mdp else '* : *'} "
+                    f"{value!r}"
                 )
         return "\n".join(lines) + "\n"

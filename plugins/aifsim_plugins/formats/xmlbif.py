@@ -80,7 +80,8 @@ class XmlBif(aifsim.Format):
                 raise error(f"the table of {name}: {problem}.") from None
             if len(cells) != math.prod(shape) or len(shape) > 30:
                 raise error(
-                    f"the table of {name} needs {aifsim.amount(math.prod(shape))} numbers, and has {len(cells):,}."
+                    f"the table of {name} needs {aifsim.amount(math.prod(shape))} numbers, and "
+                    f"has {len(cells):,}."
                 )
             if types[name] == "utility":
                 entries[name] = {

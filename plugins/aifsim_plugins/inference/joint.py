@@ -76,7 +76,7 @@ class JointFilter(aifsim.Inference):
     def _compile_update(self) -> Program:
         belief, numbers, actions = self._inputs(circuit := Circuit())
         inside: list[list[Tensor]] = [[] for _ in self.forest.clusters]
-        across = []
+        across: list[Tensor] = []
         for name, reading in self.model.indices(circuit, self.model.modalities).items():
             for piece in self.model.tables[name].likelihoods(reading, numbers):
                 for control in [dim for dim in piece.dims if dim in actions]:
@@ -106,7 +106,8 @@ class JointFilter(aifsim.Inference):
     def _absorbed(
         self, belief: Belief, inside: list[list[Tensor]], across: list[Tensor]
     ) -> tuple[Belief, Rows]:
-        """The belief times the likelihoods, projected back onto the clusters; and the log evidence."""
+        """The belief times the likelihoods, projected back onto the clusters; and the log
+        evidence."""
         potentials, scales = [], []
         for index, (cluster, pieces) in enumerate(zip(self.forest.clusters, inside, strict=True)):
             potential = belief.conditional(index)

@@ -7,7 +7,8 @@ from aifsim import Array, Circuit, Gaussian, LinearModel, Update, Whitening
 
 
 class Kalman(aifsim.Inference):
-    """The exact belief of a linear-Gaussian model. Runs that miss the same readings share a covariance."""
+    """The exact belief of a linear-Gaussian model. Runs that miss the same readings share a
+    covariance."""
 
     kinds = ("gaussian",)
     replayable = True

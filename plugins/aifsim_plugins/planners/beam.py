@@ -30,7 +30,7 @@ class Beam(OpenLoop):
     """
 
     @attrs.frozen
-    class Options(OpenLoopOptions):  # type: ignore[override]
+    class Options(OpenLoopOptions):
         width: int = attrs.field(default=256, validator=ge(1))
 
     def __init__(self, model: Model, options: Options, inference: aifsim.Inference) -> None:

@@ -20,7 +20,7 @@ class TreeSearch(ClosedLoop):
     """
 
     @attrs.frozen
-    class Options(ScoreOptions):  # type: ignore[override]
+    class Options(ScoreOptions):
         simulations: int = attrs.field(default=200, validator=[ge(1), le(10**6)])
         exploration: float = attrs.field(default=1.0, validator=ge(0))
 
@@ -99,7 +99,8 @@ class _Trees:
         if len(chances):
             self._chances[node, runs] = chances.T
         self.solved[node, runs] = leaves = steps + 1 == planner.horizon
-        # Until an action is tried, what follows it is taken to be what followed the rollout's first.
+        # Until an action is tried, what follows it is taken to be what followed the rollout's
+        # first.
         later = (
             planner.rollout(beliefs, numbers, clock, steps, uniform) - scores.max(axis=0)
             if not leaves.all()
@@ -110,8 +111,8 @@ class _Trees:
 
     def simulate(self, uniform: Array) -> None:
         planner = self._planner
-        runs = np.flatnonzero(~self.solved[0])
-        nodes, path, ends = np.zeros(len(runs), np.int64), [], []
+        runs: Array = np.flatnonzero(~self.solved[0])
+        nodes, path, ends = np.zeros(len(runs), np.int64), list[tuple[Array, Array, Array]](), []
         while len(runs):
             actions, readings = self._select(nodes, runs, uniform[len(path), runs])
             path.append((nodes, runs, actions))

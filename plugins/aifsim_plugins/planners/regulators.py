@@ -51,7 +51,8 @@ class _Backward:
             )
             if not np.abs(now).max() < 1e140:
                 raise aifsim.SpecError(
-                    "the cost to go grows past 1e140 within the horizon: the controls cannot steady "
+                    "the cost to go grows past 1e140 within the horizon: the controls cannot "
+                    "steady "
                     "this system. Check system.B, or shorten the horizon."
                 )
 
@@ -106,7 +107,8 @@ class FreeEnergy(aifsim.Planner):
         cov, identity = Rows(circuit, np.pad(circuit.input(n, n).ids, (0, 1))), np.eye(n + 1)
 
         def soften(cost: Array, spread: Rows) -> tuple[Array, Whitening]:
-            """L and Y, where (I + λ·cost·spread)⁻¹·cost = L·Y⁻¹·L'. Y is symmetric, as that is not."""
+            """L and Y, where (I + λ·cost·spread)⁻¹·cost = L·Y⁻¹·L'. Y is symmetric, as that is
+            not."""
             root = aifsim.square_root(cost)
             return root, Whitening.of(matmul(strength * root.T, spread, root) + identity)
 
@@ -146,7 +148,8 @@ class FreeEnergy(aifsim.Planner):
         definite = aifsim.is_definite(model.Q)
         if self.options.normalised and not definite:
             raise aifsim.SpecError(
-                "planner.normalised: the goal prior has no normaliser, since cost.Q is singular. Remove the option."
+                "planner.normalised: the goal prior has no normaliser, since cost.Q is singular. "
+                "Remove the option."
             )
         if definite and self.options.normalised is not False:
             for count, cost in ((steps + 1, model.Q), (steps, model.R)):

@@ -18,17 +18,15 @@ from aifsim import Array, Expect, Model, Outcomes, Quantity, Rows, Table
 from aifsim_plugins.planners.sensors import JointSensor
 
 TERMS = ("utility", "information", "novelty")
-_ONE = Quantity.of(1.0)
-_SANE = [ge(-1e100), le(1e100)]
 
 
 @attrs.frozen
 class ScoreOptions:
     horizon: int = attrs.field(default=1, validator=[ge(1), le(500)])
-    precision: Quantity = attrs.field(default=_ONE, validator=[ge(0), le(1e100)])
-    utility: Quantity = attrs.field(default=_ONE, validator=_SANE)
-    information: Quantity = attrs.field(default=_ONE, validator=_SANE)
-    novelty: Quantity = attrs.field(default=_ONE, validator=_SANE)
+    precision: Quantity = Quantity.option(1.0, 0)
+    utility: Quantity = Quantity.option(1.0)
+    information: Quantity = Quantity.option(1.0)
+    novelty: Quantity = Quantity.option(1.0)
     sensors: Literal["separate", "joint"] = "separate"
     allowed: aifsim.Entry | None = None
     wander: int = attrs.field(default=0, validator=ge(0))  # a trial's first ticks, acting at random

@@ -25,7 +25,8 @@ class Scripted(aifsim.Planner):
         needed = (timing.ticks if by_trial else timing.ticks * timing.trials) - (timing.trials > 1)
         if labels.shape[1] < needed and not options.repeat:
             raise entry.error(
-                f"{labels.shape[1]} actions cannot fill {needed} ticks. Add more, lower run.ticks, or set repeat = true."
+                f"{labels.shape[1]} actions cannot fill {needed} ticks. Add more, lower "
+                "run.ticks, or set repeat = true."
             )
         script = np.ravel_multi_index(tuple(labels), [control.size for control in model.controls])
         circuit = Circuit()
@@ -42,7 +43,7 @@ class Scripted(aifsim.Planner):
         for control, row in np.argwhere(labels < 0):
             if row + 1 < len(sheet) and (timing.trials == 1 or (row + 1) % timing.ticks):
                 raise sheet.error(row, controls[control].name, "the action is missing. Fill it in.")
-        return np.maximum(labels, 0)
+        return np.asarray(np.maximum(labels, 0))
 
     def _from_list(self, entry: Entry) -> Array:
         controls = self.model.controls

@@ -22,7 +22,7 @@ class Sophisticated(ClosedLoop):
     """Plans for what it will believe after each reading. With no pruning it is exact."""
 
     @attrs.frozen
-    class Options(ScoreOptions):  # type: ignore[override]
+    class Options(ScoreOptions):
         backup: Literal["best", "softmax"] = "best"
         # Branches less probable than these are not followed. The likeliest always is.
         prune_actions: float = attrs.field(default=0.0, validator=[ge(0), lt(1)])
@@ -97,16 +97,10 @@ class Sophisticated(ClosedLoop):
             _LEVEL_CELLS
             // (self.width * self.readings.shape[1] * (len(beliefs) + len(numbers) + 2)),
         )
-        parts = [
-            self._expand(
-                *(
-                    array.take(distinct[start : start + size], axis=1)
-                    for array in (beliefs, numbers, clock)
-                ),
-                step,
-            )
-            for start in range(0, len(distinct), size)
-        ]
+        parts = []
+        for part in np.split(distinct, range(size, len(distinct), size)):
+            nodes, own, times = (array.take(part, axis=1) for array in (beliefs, numbers, clock))
+            parts.append(self._expand(nodes, own, times, step))
         return np.concatenate(parts, axis=1).take(inverse, axis=1)
 
     def _expand(self, beliefs: Array, numbers: Array, clock: Array, step: int) -> Array:

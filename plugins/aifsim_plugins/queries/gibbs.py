@@ -21,7 +21,7 @@ class Gibbs(aifsim.Query):
     """Resamples each variable given all the others. Those tied by zeros move as one block."""
 
     @attrs.frozen
-    class Options(SamplingOptions):  # type: ignore[override]
+    class Options(SamplingOptions):
         burn_in: int = attrs.field(
             default=200, validator=[ge(0), le(aifsim.limits.COUNT)]
         )  # sweeps
@@ -84,8 +84,10 @@ class Gibbs(aifsim.Query):
                     cases := math.prod(self.model.variables[member].size for member in joined)
                 ) > _BLOCK_CASES:
                     raise aifsim.DataError(
-                        f"gibbs cannot be trusted here: zeros in the table of {name} and others tie "
-                        f"{len(joined)} variables ({aifsim.amount(cases)} cases) together, which may split "
+                        f"gibbs cannot be trusted here: zeros in the table of {name} and others "
+                        "tie "
+                        f"{len(joined)} variables ({aifsim.amount(cases)} cases) together, which "
+                        "may split "
                         'the chain. Use "likelihood-weighting" or an exact method.'
                     )
         return [
@@ -148,7 +150,8 @@ def _summarised(shares: dict[tuple[str, ...], Array], sweeps: int) -> Answer:
         # A case seen in just a chain or two says little about mixing.
         if ((between > (_DISAGREEMENT**2 - 1) * within) & (np.minimum(p, 1 - p) > 0.01)).any():
             raise aifsim.DataError(
-                f"the chains of gibbs disagree about {', '.join(scope)}, so they have not mixed. Use "
+                f"the chains of gibbs disagree about {', '.join(scope)}, so they have not mixed. "
+                "Use "
                 'more samples, "likelihood-weighting" or an exact method.'
             )
         posteriors[scope], errors[scope] = p, np.sqrt(between / _CHAINS)

@@ -57,7 +57,7 @@ class JunctionTree(aifsim.Query):
             program, steps = self._plans[ring, joint]
             total, cells = program(allowed)
             cells = cells[:, 0]
-            posteriors = (
+            posteriors: dict[tuple[str, ...], aifsim.Array] = (
                 {joint: cells} if joint else {(name,): cells[self._spans[name]] for name in hidden}
             )
             return Answer(posteriors, float(total[0, 0]), steps=steps if request.explain else [])
