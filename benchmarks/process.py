@@ -82,7 +82,15 @@ def rows() -> Iterator[Row]:
             "--ticks",
             100,
         ),
-        "100,000 Roomba runs, metrics only": (*one, "--runs", 100_000, "--set", "run.record=[]"),
+        "100,000 Roomba runs of 100 ticks, metrics only": (
+            *one,
+            "--runs",
+            100_000,
+            "--ticks",
+            100,
+            "--set",
+            "run.record=[]",
+        ),
     }
     for work, arguments in commands.items():
         seconds, peak = measured(*arguments, repeats=1 if "100,000" in work else 3)

@@ -30,7 +30,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
         elif language == "python" and not file:
             exec(body, names)
         elif language == "console":
-            for typed, shown in re.findall(r"(?m)^\$ aifsim (.*)\n((?:[^$].*\n|\n)*)", body.replace("\\\n", "")):
+            for typed, shown in re.findall(
+                r"(?m)^\$ aifsim (.*)\n((?:[^$].*\n|\n)*)", body.replace("\\\n", "")
+            ):
                 printed = {words(line) for line in output(*shlex.split(typed)).splitlines()}
                 assert {words(line) for line in shown.splitlines()} - {"", "…"} <= printed
     for target in re.findall(r"\]\(([^)#]+)", text):

@@ -178,6 +178,19 @@ def test_a_transition_may_read_one_member_of_a_large_family(inference):
     close(aifsim.infer(document, task="predict", inference=inference)["bag"], [[0.875, 0.125]])
 
 
+@pytest.mark.parametrize("inference", ["exact", "clustered"])
+def test_a_transition_applied_piece_by_piece_is_the_same(inference, monkeypatch):
+    changes = {"agent": {"inference": inference, "planner": {"use": "exhaustive", "horizon": 2}}}
+
+    def run():
+        return aifsim.run(spec("warehouse", changes), runs=1, ticks=12)["main"]
+
+    whole = run()
+    monkeypatch.setattr("aifsim_plugins.inference.forest._WHOLE_CELLS", 0)
+    for path in ("beliefs/aisle", "beliefs/door_1", "decisions/arm"):
+        close(run()[path], whole[path].values)
+
+
 def test_clustered_copes_with_a_grid_of_coupled_factors():
     cells = {"i": "range(7)", "j": "range(7)"}
     agree = [{"when": "spin[i, j] == spin[A]", "then": [0.2, 0.8]}, {"then": [0.8, 0.2]}]

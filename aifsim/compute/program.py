@@ -13,6 +13,7 @@ from aifsim.errors import LimitError
 from aifsim.kernels import codes
 from aifsim.wording import memory
 
+_BRIEF_CELLS = 100_000  # registers times lanes, for about 100 µs
 _CACHED_CELLS = 2**11  # registers of a wide block that stay in the processor's nearer caches
 _WIDE_CELLS = 2**18  # registers; a larger program runs a lane at a time, to stay near the cache
 
@@ -75,7 +76,13 @@ class Program:
             fields += (address(array), stride, array.shape[1], array.itemsize == 4)
         for array in results:
             fields += (address(array), lanes, lanes, array.itemsize == 4)
-        launch(codes.CIRCUIT, fields, (self, *given, *results), self.registers * widest)
+        launch(
+            codes.CIRCUIT,
+            fields,
+            (self, *given, *results),
+            self.registers * widest,
+            self.registers * lanes < _BRIEF_CELLS,
+        )
         return results
 
 

@@ -45,20 +45,22 @@ def address(array: Array) -> int:
 
 
 @functools.cache
-def kernel() -> Callable[[int, int, int, int, int], int]:
-    """The compiled kernel. The first call on a machine compiles it, which takes seconds."""
+def kernel(brief: bool = False) -> Callable[..., int]:
+    """The compiled kernel. The first call on a machine compiles it, which takes seconds.
+
+    It lets other threads run, unless the call is so `brief` that the handover would cost more.
+    """
     from aifsim.kernels.steps import run
 
-    run(0, 0, 0, 0, 0)
-    compiled: Callable[[int, int, int, int, int], int] = run
-    return compiled
+    prototype = ctypes.PYFUNCTYPE if brief else ctypes.CFUNCTYPE
+    return prototype(*[ctypes.c_int64] * 6)(run.address)  # type: ignore[no-any-return]
 
 
-def _execute(steps: Array, cells: int, times: int) -> int:
+def _execute(steps: Array, cells: int, times: int, brief: bool = False) -> int:
     if _thread.scratch.size < cells + 8:
         _thread.scratch = np.zeros(cells + 8)
         _thread.scratch_address = -(-address(_thread.scratch) // 64) * 64  # on a cache line
-    halted = kernel()(address(steps), len(steps), _thread.scratch_address, cells, times)
+    halted = kernel(brief)(address(steps), len(steps), _thread.scratch_address, cells, times)
     if cells > _KEPT_SCRATCH:
         _thread.scratch = np.empty(0)
     return halted
@@ -96,14 +98,16 @@ class Replay:
         return sum(sizes.values()) + 8 * self._cells
 
 
-def launch(code: int, fields: list[int], alive: Sequence[object], cells: int = 0) -> None:
+def launch(
+    code: int, fields: list[int], alive: Sequence[object], cells: int = 0, brief: bool = True
+) -> None:
     """Runs one step. `alive` is what its addresses point into."""
     step = [code, len(fields) + 2, *fields]
     if (replay := _thread.recording) is not None:
         replay._steps += step
         replay._alive += alive
         replay._cells = max(replay._cells, cells)
-    _execute(np.array(step, np.int64), cells, 1)
+    _execute(np.array(step, np.int64), cells, 1, brief)
 
 
 def in_lanes(array: Array) -> Array:

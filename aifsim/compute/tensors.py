@@ -90,6 +90,14 @@ class Tensor:
         with np.errstate(divide="ignore"):
             return attrs.evolve(self, cells=np.asarray(np.log(self.constants)), shrinkage=0.0)
 
+    def taken(self, dim: Dim, indices: Array) -> Tensor:
+        """With only these positions along an axis, if it has that axis."""
+        if dim not in self.dims:
+            return self
+        place = (*[slice(None)] * self.dims.index(dim), indices)
+        cells = self.rows()[place] if self.constants is None else self.constants[place]
+        return attrs.evolve(self, shape=cells.shape, cells=cells)
+
     def renamed(self, names: Mapping[Dim, Dim]) -> Tensor:
         return attrs.evolve(self, dims=tuple(names.get(dim, dim) for dim in self.dims))
 
@@ -170,7 +178,9 @@ def _runs(grid: Iterable[tuple[int, ...]]) -> list[tuple[tuple[int, ...], list[i
 
 def _merit(axis: tuple[int, ...]) -> float:
     """How well one lane runs along an axis: it wants many cells, next to each other."""
-    return min(axis[0], 2 * codes.WIDE) / (1 + sum(step > 1 for step in axis[1:]))
+    return min(axis[0], 2 * codes.WIDE) / (
+        1 + sum((step > 1) + 6 * (step > 256) for step in axis[1:])
+    )
 
 
 def _best_run_last(dims: list[Dim], *operands: Tensor) -> list[Dim]:

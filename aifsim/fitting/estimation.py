@@ -162,7 +162,7 @@ def fit_subjects(
         ]
         points = np.array([result.x for result in best])
         curvatures = _curvatures(objective, points)
-    probabilities, fits = likelihood.probabilities(everyone, points), {}
+    probabilities, fits = np.exp(likelihood.log_chances(everyone, points)), {}
     for k, (name, span) in enumerate(recording.sequences.items()):
         chances = probabilities[: span.stop - span.start, k]
         for tick in np.flatnonzero(chances == 0)[:1]:

@@ -3,6 +3,7 @@
 import attrs
 import numpy as np
 
+from aifsim.compute.circuit import Circuit
 from aifsim.compute.replay import Array
 from aifsim.errors import DataError
 from aifsim.fitting.parameters import Free, changes_for, lanes_of
@@ -10,6 +11,7 @@ from aifsim.sequences.recording import Data, Recording, read_recording
 from aifsim.sequences.replaying import Replaying
 from aifsim.spec.scenario import Scenario
 
+_NEVER = -1000.0  # stands in for the log of 0, to which its exp rounds
 _CELLS = 2**24  # of decisions held at once
 
 
@@ -44,8 +46,12 @@ class Likelihood:
         )
         self.model, actions = self._replaying.scenario.model, self._replaying.environment.actions
         self.made = np.asarray((actions >= 0).all(axis=0))  # (tick, subject)
-        self._choices = np.ravel_multi_index(
-            tuple(actions), [c.size for c in self.model.controls], "clip"
+        joint = np.ravel_multi_index(tuple(actions), [c.size for c in self.model.controls], "clip")
+        self._choices = np.where(self.made, joint, -1).astype(np.int32)
+        circuit = Circuit()
+        chances = circuit.join([1.0, circuit.input(self.model.actions.shape[1])])
+        self._log_chance = circuit.compile(
+            circuit.lookup(chances, circuit.input(1)[0] + 1.0).log().maximum(_NEVER)
         )
         missed = np.asarray((recording.actions < 0).any(axis=1))
         missed[recording.ends] = False
@@ -59,8 +65,8 @@ class Likelihood:
                 "inference plugins can predict without one."
             )
 
-    def probabilities(self, subjects: Array, shares: Array) -> Array:
-        """(tick, lane): of the choice that was made; 1 where none was."""
+    def log_chances(self, subjects: Array, shares: Array) -> Array:
+        """(tick, lane): of the choice that was made; 0 where none was."""
         key = "joint_decisions" if len(self.model.controls) > 1 else "decisions"
         step, parts = max(2, _CELLS // (len(self.made) * self.model.actions.shape[1])), []
         for start in range(0, len(subjects), step):
@@ -69,11 +75,15 @@ class Likelihood:
                 lanes_of(self.free, shares[start : start + step]),
             )
             decisions = self._replaying.run(owners, [key], values, self._jobs)[key]
-            chosen = np.take_along_axis(decisions, self._choices[None, :, owners], axis=0)[0]
-            parts.append(np.where(self.made[:, owners], chosen, 1.0))
-        return np.concatenate(parts, axis=1)
+            choices = self._choices.take(owners, axis=1)
+            (logs,) = self._log_chance(
+                decisions.reshape(len(decisions), -1), choices.reshape(1, -1)
+            )
+            parts.append(logs.reshape(choices.shape))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def __call__(self, subjects: Array, shares: Array) -> Array:
         """Each lane's log likelihood."""
-        logs = np.log(np.maximum(self.probabilities(subjects, shares), 1e-300))
-        return np.asarray(logs.cumsum(axis=0)[-1])  # in order, so that padding changes no bit
+        logs = self.log_chances(subjects, shares)
+        # Added in order, so that padding changes no bit. NumPy would not do so for a lone column.
+        return np.asarray(logs.sum(axis=0) if len(subjects) > 1 else logs.cumsum(axis=0)[-1])

@@ -5,21 +5,27 @@ from typing import Any
 
 import greenlet
 import numpy as np
+import threadpoolctl
 from scipy import optimize
 
 from aifsim.compute.replay import Array
 
+Evaluate = Callable[[Array, Array], tuple[Array, Array]]
 _OPTIONS = {"ftol": 1e-10, "gtol": 1e-4, "maxiter": 200}
 
 
-def minimise_together(
-    evaluate: Callable[[Array, Array], tuple[Array, Array]], starts: Array
-) -> list[Any]:
+def minimise_together(evaluate: Evaluate, starts: Array) -> list[Any]:
     """L-BFGS-B within the unit box, from each row of `starts`.
 
     `evaluate(problems, points)` gives the values and gradients for the problems still going.
-    Each optimiser is a coroutine that pauses whenever it needs one.
     """
+    # After each of the optimiser's tiny solves, BLAS's idle threads would spin on the other cores.
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        return _in_step(evaluate, starts)
+
+
+def _in_step(evaluate: Evaluate, starts: Array) -> list[Any]:
+    """Each optimiser is a coroutine that pauses whenever it needs a value."""
     caller, bounds = (
         greenlet.getcurrent(),
         optimize.Bounds(np.zeros(starts.shape[1]), np.ones(starts.shape[1])),

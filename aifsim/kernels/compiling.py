@@ -52,7 +52,7 @@ def piece(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def entry(function: Callable[..., Any]) -> Any:
-    """A kernel that Python calls. It releases the GIL, and is cached if a folder is writable."""
+    """A kernel of five integers that Python calls by its address. It is cached where that can be."""
     folder = _cache_folder()
     if folder is None or not any(Path(folder).rglob("*.nbc")):
         often = "once on this machine" if folder else "since no cache folder is writable"
@@ -62,9 +62,12 @@ def entry(function: Callable[..., Any]) -> Any:
             flush=True,
         )
     config: Any = numba.config
-    jit: Any = numba.njit
+    compiler: Any = numba.cfunc
+    signature = numba.int64(*[numba.int64] * 5)
     usual, config.CACHE_DIR = config.CACHE_DIR, folder
     try:
-        return jit(function, nogil=True, cache=folder is not None, error_model="numpy", _nrt=False)
+        return compiler(signature, cache=folder is not None, error_model="numpy", _nrt=False)(
+            function
+        )
     finally:
         config.CACHE_DIR = usual

@@ -86,6 +86,25 @@ class Outcomes:
             )
         return tensor.rows()
 
+    def through(self, moves: Mapping[str, "Outcomes"]) -> "Outcomes | None":
+        """The same expectation, taken a tick earlier, if multiplying two dense tables saves work.
+
+        `moves` has each factor's transition.
+        """
+        reads = self.table.tree.reads
+        move = moves.get(reads[0].name) if len(reads) == 1 else None
+        if (
+            not (move and move._is_dense)
+            or isinstance(self.values, Rows)
+            or isinstance(move.values, Rows)
+        ):
+            return None
+        if self.values.shape[1] > move.values.shape[1] or not (
+            self._is_dense or self.values.shape[1] == 1
+        ):
+            return None
+        return Outcomes(move.table, move.values @ self.values[self._cases])
+
     @functools.cached_property
     def _cases(self) -> Array:
         return self.table.tree.dense(self.table.tree.reads).leaves

@@ -15,6 +15,7 @@ from aifsim.running.simulation import Gathered, Simulation
 from aifsim.spec.loading import Spec
 
 FORMAT = 1
+_INDEXED = 300  # coordinates
 # A path in the scenario, the dimensions of its rows, and its (row…, tick, run) array.
 Series: TypeAlias = tuple[str, tuple[str, ...], Array]
 
@@ -132,8 +133,12 @@ def scenario_groups(
     coords = {"run": runs, **{name: np.array(values) for name, values in labels.items()}}
     if gathered.histories:
         coords["tick"] = np.arange(gathered.ticks)
+    # xarray's time to build a tree grows with the square of its indexes.
+    axes = xarray.Coordinates(
+        {k: (k, v) for k, v in coords.items()}, None if len(coords) <= _INDEXED else {}
+    )
     datasets = {path: xarray.Dataset(variables) for path, variables in groups.items() if path}
-    return {"": xarray.Dataset(groups[""], coords, description(simulation)), **datasets}
+    return {"": xarray.Dataset(groups[""], axes, description(simulation)), **datasets}
 
 
 def labelled_tick(

@@ -1,7 +1,7 @@
 """Model files as documents: the nested tables that TOML parses to."""
 
 import gzip
-import re
+import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -124,21 +124,34 @@ def plain(value: Any, source: str, folder: Path | None = None, keys: tuple[Any, 
     return value
 
 
-def settled(value: Any) -> Any:
+class _Row(float):
+    """A list written on one line. tomli-w gives each item its own, which is slow and unreadable."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _settled(value: Any) -> Any:
     """A copy whose paths are absolute, so that it means the same in any folder."""
     if isinstance(value, dict):
-        return {key: settled(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [settled(item) for item in value]
+        return {key: _settled(item) for key, item in value.items()}
     if isinstance(value, Text):
         return str(value.path if value.is_path else value)
-    return value
+    if not isinstance(value, list):
+        return value
+    row = _Row()
+    if {*map(type, value)} <= {float, int}:
+        row.text = repr(value)
+    elif all(isinstance(item, str) and item.isprintable() for item in value):
+        row.text = json.dumps([_settled(item) for item in value], ensure_ascii=False)
+    else:
+        return [_settled(item) for item in value]
+    return row
 
 
 def to_toml(document: Document) -> str:
     import tomli_w
 
-    # tomli-w gives each item of a list its own line, which makes a table of numbers unreadable.
-    rows = re.compile(r"\[\n((?: +(?:[-+.\w]+|\"[^\n]*\"),\n)++) *\]")
-    text = tomli_w.dumps(settled(document))
-    return rows.sub(lambda row: f"[{' '.join(map(str.strip, row[1].split(chr(10))))[:-2]}]", text)
+    return tomli_w.dumps(_settled(document))

@@ -117,7 +117,7 @@ class Expression:
         self._spent = 0
 
     def references(self) -> tuple[Variable, ...]:
-        """The variables that it stands for, if it is a name such as `dirt[r]` or `dirt`."""
+        """The variables that it stands for, if it is a name such as `door[k]` or `door`."""
         items = self._part.items or (self._part,)
         if any(len(item.variables) != 1 for item in items):
             raise self.error("it does not name a variable")

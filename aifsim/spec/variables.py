@@ -144,7 +144,7 @@ def declare(
 
 
 def read_references(entry: Entry) -> tuple[Variable, ...]:
-    """The variables that a name stands for: one, a member such as `dirt[r]`, or a family."""
+    """The variables that a name stands for: one, a member such as `door[k]`, or a family."""
     name, scope = entry.text(), entry.scope
     if name in scope.variables:
         return (scope.variables[name],)

@@ -1,13 +1,16 @@
 """A belief kept as joints over clusters of factors that form a junction forest."""
 
+import functools
 import itertools
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
+import numpy as np
+
 from aifsim import Circuit, Elimination, Model, Ring, Rows, Table, Tensor, contract
 
 Scope = tuple[str, ...]
-_WHOLE_CELLS = 2**16  # a transition with more cases is applied piece by piece
+_WHOLE_CELLS = 2**12  # a transition with more cases is applied piece by piece
 
 
 class Forest:
@@ -59,6 +62,7 @@ class Belief:
 
     def __init__(self, forest: Forest, joints: Sequence[Tensor]) -> None:
         self.forest, self.joints = forest, list(joints)
+        self._parts = functools.cache(_parts)
         self._conditionals: dict[int, Tensor] = {}
 
     def rows(self) -> list[Rows]:
@@ -124,7 +128,7 @@ class Belief:
         ]
         keep = [*later, *static, *free]
         terms = []
-        for parts in itertools.product(*(_parts(table, numbers) for table in moving)):
+        for parts in itertools.product(*(self._parts(table, numbers) for table in moving)):
             dims = dict.fromkeys([*static, *(dim for part in parts for dim in part.dims)])
             factors = [
                 dim
@@ -132,7 +136,10 @@ class Belief:
                 if isinstance(dim, str) and model.variables[dim].role == "factor"
             ]
             chosen = [tensor for name, tensor in actions.items() if name in dims]
-            terms.append(Elimination([*self.covering(factors), *parts, *chosen], keep, ring).result)
+            tensors = [*self.covering(factors), *parts, *chosen]
+            if any(len(table.tree.scopes) > 1 for table in moving):
+                tensors = _narrowed(tensors, [dim for dim in factors if dim not in keep])
+            terms.append(Elimination(tensors, keep, ring).result)
         if len(terms) > 1:
             sizes = {dim: size for term in terms for dim, size in term.sizes.items()}
             spread = [
@@ -149,6 +156,24 @@ class Belief:
             )
             terms = [Tensor.of(numbers.circuit, total.reshape(*shape), keep)]
         return terms[0].renamed(later)
+
+
+def _narrowed(tensors: list[Tensor], summed: Sequence[str]) -> list[Tensor]:
+    """Without the values of `summed` factors at which a constant table is all zeros.
+
+    A piece of a transition often holds for just one value of a factor.
+    """
+    for tensor in list(tensors):
+        for axis, dim in enumerate(tensor.dims) if tensor.constants is not None else ():
+            used = (
+                np.moveaxis(np.asarray(tensor.cells), axis, 0)
+                .reshape(tensor.shape[axis], -1)
+                .any(axis=1)
+            )
+            if dim in summed and used.any() and 2 * used.sum() <= len(used):
+                summed = [other for other in summed if other != dim]
+                tensors = [each.taken(dim, np.flatnonzero(used)) for each in tensors]
+    return tensors
 
 
 def _parts(table: Table, numbers: Rows) -> list[Tensor]:

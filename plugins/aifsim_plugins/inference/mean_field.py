@@ -150,6 +150,14 @@ class MeanField(aifsim.Inference):
                 known[outcomes, parents] = outcomes.under(vectors, weights, steered)
             return known[outcomes, parents]
 
+        earlier = functools.cache(lambda outcomes: outcomes.through(moves))
+
+        def expect_after(
+            before: Mapping[str, Rows], after: Mapping[str, Rows], outcomes: Outcomes
+        ) -> Rows:
+            direct = earlier(outcomes)
+            return expect(before, direct) if direct else expect(after, outcomes)
+
         choices = {
             control.name: list(circuit.rows(np.eye(control.size))) for control in model.controls
         }
@@ -164,7 +172,7 @@ class MeanField(aifsim.Inference):
                 (
                     list(child.values()),
                     functools.partial(expect, before),
-                    functools.partial(expect, child | controls),
+                    functools.partial(expect_after, before, child | controls),
                 )
             )
         return aifsim.CircuitForecaster(question, numbers, steps)
