@@ -37,8 +37,9 @@ def refusal(*arguments):
                 FAMILY,
                 "modalities.sum={values=[0,1],depends_on=['bit'],rules=[{then='=sum(bit)%2'}]}",
             ],
-            "120,000 cases",
+            "steps",
         ),
+        (["parameters.n=1000"], "120,000 cases"),
         (
             [
                 "modalities.motion.rules=[{when='sum(range(99999-room-person))>0',then='still'}]",

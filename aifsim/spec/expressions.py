@@ -178,6 +178,7 @@ class Expression:
         if name in scope.variables:
             return self._variable(scope.variables[name])
         if name in scope.families:
+            self._cost += len(scope.families[name])
             return self._list([self._variable(v) for v in scope.families[name].values()])
         if name in ("true", "false"):
             return _constant(name == "true")
