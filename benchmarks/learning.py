@@ -3,7 +3,8 @@ run."""
 
 import contextlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +14,8 @@ import aifsim
 import models
 import peer
 from timing import SPECS, Row, best_of
+
+PRUNING = 1 / 16
 
 
 def _maze(**overrides: object) -> aifsim.Spec:
@@ -48,8 +51,7 @@ def _learning(runs: int) -> Row:
     )
 
 
-def _sophisticated(horizon: int, runs: int) -> Row:
-    pruning = 1 / 16
+def _searching(horizon: int, pruning: float) -> aifsim.Spec:
     planner = {
         "use": "sophisticated",
         "horizon": horizon,
@@ -57,22 +59,40 @@ def _sophisticated(horizon: int, runs: int) -> Row:
         "prune_actions": pruning,
         "prune_readings": pruning,
     }
-    spec = _maze(**{"agent.planner": planner})
+    return _maze(**{"agent.planner": planner})
+
+
+def _peer_search(
+    agent: Any, horizon: int, nodes: int, pruning: float
+) -> Callable[[], jax.Array] | None:
+    """pymdp's first decision, or None if a tree of this many nodes is too small."""
+    search = si_policy_search(horizon, nodes, 4, pruning, pruning, entropy_stop_threshold=-1)
+    beliefs = [d[:, None] for d in agent.D]
+
+    def decide() -> jax.Array:
+        return jax.block_until_ready(search(agent, beliefs, jax.random.PRNGKey(0))[0])
+
+    with contextlib.redirect_stdout(io.StringIO()) as complaint:
+        decide()
+        jax.effects_barrier()
+    return None if complaint.getvalue() else decide
+
+
+def _checked_search(horizon: int, runs: int, pruning: float, tolerance: float) -> Callable[[], Any]:
+    spec = _searching(horizon, pruning)
     agent, ours = peer.agent_of(spec, 1, runs), aifsim.Agent(spec)
     ours.step()
-    beliefs = [d[:, None] for d in agent.D]
-    # pymdp prunes again between levels, so its decisions differ a little once anything is pruned.
     # pymdp's time grows with the tree that it sets aside, so it gets the least that is enough.
-    for nodes in (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096):
-        search = si_policy_search(horizon, nodes, 4, pruning, pruning, entropy_stop_threshold=-1)
-        with contextlib.redirect_stdout(io.StringIO()):  # it prints when it runs out of nodes
-            decision = jax.block_until_ready(search(agent, beliefs, jax.random.PRNGKey(0))[0])
-        if np.allclose(decision[0], ours.decisions["go"], atol=0.01):
-            break
-    np.testing.assert_allclose(decision[0], ours.decisions["go"], atol=0.01)
-    theirs = (
-        best_of(lambda: jax.block_until_ready(search(agent, beliefs, jax.random.PRNGKey(0)))) / runs
-    )
+    sizes = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
+    decide = next(filter(None, (_peer_search(agent, horizon, n, pruning) for n in sizes)))
+    np.testing.assert_allclose(decide()[0], ours.decisions["go"], atol=tolerance)
+    return decide
+
+
+def _sophisticated(horizon: int, runs: int) -> Row:
+    # pymdp prunes again between levels, so its decisions differ a little once actions are pruned.
+    spec, decide = _searching(horizon, PRUNING), _checked_search(horizon, runs, PRUNING, 0.05)
+    theirs = best_of(decide) / runs
     batch = aifsim.Batch(
         np.arange(runs),
         np.empty((0, runs)),
@@ -94,5 +114,6 @@ def _sophisticated(horizon: int, runs: int) -> Row:
 
 def rows() -> Iterator[Row]:
     yield _learning(256)
+    _checked_search(2, 1, 1e-6, 1e-4)
     for horizon, runs in ((2, 1), (3, 1), (4, 1), (3, 32)):
         yield _sophisticated(horizon, runs)
