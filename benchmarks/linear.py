@@ -63,7 +63,7 @@ def _rows(states: int, readings: int, ticks: int) -> Iterator[Row]:
         ours = best_of(lambda task=task: aifsim.infer(spec, frame, task)["mean"])
         theirs = best_of(lambda jitted=jitted: jax.block_until_ready(jitted(device)))
         yield Row(
-            f"`{task}`, {states} states, {readings} readings × {ticks:,} ticks",
+            f"`{task}`, {states} states, {readings} read, {ticks:,} ticks",
             ours,
             *min((best_of(plain), "statsmodels"), (theirs, "dynamax")),
         )

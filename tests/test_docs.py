@@ -5,9 +5,9 @@ import shlex
 import shutil
 
 import pytest
-from support import ROOT, SPECS, output
 
 import aifsim
+from support import ROOT, SPECS, output
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

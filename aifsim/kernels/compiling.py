@@ -52,7 +52,7 @@ def piece(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def entry(function: Callable[..., Any]) -> Any:
-    """A kernel of five integers that Python calls by its address. It is cached where that can be."""
+    """A kernel of five integers that Python calls by its address. It is cached if possible."""
     folder = _cache_folder()
     if folder is None or not any(Path(folder).rglob("*.nbc")):
         often = "once on this machine" if folder else "since no cache folder is writable"
