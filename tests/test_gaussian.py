@@ -220,6 +220,35 @@ def test_a_long_series_equals_the_agents_filter(noise):
     near(found["cov"], results["main/beliefs/cov"].values)
 
 
+@pytest.mark.parametrize(("noise", "ticks"), [(1, 4200), (1e-3, 33_000), (1e-9, 4200)])
+def test_a_long_series_is_smoothed_as_in_the_textbook(noise, ticks):
+    """Its covariances settle early, late, and not at all."""
+    random = np.random.default_rng(0)
+    A, B, C = np.array([[1, 0.1], [0, 0.9]]), np.array([[0.0], [1]]), np.array([[1.0, 0.5]])
+    Q, (y, u) = noise * np.eye(2), random.normal(size=(2, ticks, 1))
+    mean, cov, filtered, evidence = np.zeros(2), np.eye(2), [], 0.0
+    for reading, control in zip(y, u, strict=True):
+        variance, error = (C @ cov @ C.T).item() + 1, reading - C @ mean
+        gain = cov @ C.T / variance
+        evidence -= (np.log(2 * np.pi * variance) + error @ error / variance) / 2
+        filtered.append((mean + gain @ error, cov - gain @ C @ cov))
+        mean, cov = A @ filtered[-1][0] + B @ control, A @ filtered[-1][1] @ A.T + Q
+    smoothed = [filtered[-1]]
+    for (mean, cov), control in zip(filtered[-2::-1], u[-2::-1], strict=True):
+        predicted, (later, spread) = A @ cov @ A.T + Q, smoothed[-1]
+        gain = np.linalg.solve(predicted, A @ cov).T
+        moved = mean + gain @ (later - A @ mean - B @ control)
+        smoothed.append((moved, cov + gain @ (spread - predicted) @ gain.T))
+    system = {"states": ["x", "v"], "controls": ["u"], "readings": ["y"], "A": A, "B": B, "C": C}
+    system |= {"process_cov": Q, "observation_cov": np.eye(1), "initial": {"cov": np.eye(2)}}
+    model = aifsim.load({"kind": "gaussian", "system": system, "data": {"order": "observe-act"}})
+    for task, expected in (("filter", filtered), ("smooth", smoothed[::-1])):
+        found = aifsim.infer(model, pandas.DataFrame({"y": y[:, 0], "u": u[:, 0]}), task)
+        near(found["mean"], np.array([mean for mean, _ in expected]))
+        near(found["cov"], np.array([cov for _, cov in expected]))
+        near(found.log_evidence, evidence)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_covariances_stay_positive_semidefinite(seed):
     g = random_system(seed)

@@ -53,7 +53,7 @@ def kernel(brief: bool = False) -> Callable[..., int]:
     from aifsim.kernels.steps import run
 
     prototype = ctypes.PYFUNCTYPE if brief else ctypes.CFUNCTYPE
-    return prototype(*[ctypes.c_int64] * 6)(run.address)  # type: ignore[no-any-return]
+    return prototype(*[ctypes.c_int64] * 6)(run.address)
 
 
 def _execute(steps: Array, cells: int, times: int, brief: bool = False) -> int:

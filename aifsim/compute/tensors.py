@@ -94,7 +94,7 @@ class Tensor:
         """With only these positions along an axis, if it has that axis."""
         if dim not in self.dims:
             return self
-        place = (*[slice(None)] * self.dims.index(dim), indices)
+        place: Any = (*[slice(None)] * self.dims.index(dim), indices)
         cells = self.rows()[place] if self.constants is None else self.constants[place]
         return attrs.evolve(self, shape=cells.shape, cells=cells)
 

@@ -170,7 +170,7 @@ def _narrowed(tensors: list[Tensor], summed: Sequence[str]) -> list[Tensor]:
                 .reshape(tensor.shape[axis], -1)
                 .any(axis=1)
             )
-            if dim in summed and used.any() and 2 * used.sum() <= len(used):
+            if dim in summed and used.any() and 2 * used.sum() <= used.size:
                 summed = [other for other in summed if other != dim]
                 tensors = [each.taken(dim, np.flatnonzero(used)) for each in tensors]
     return tensors
