@@ -1,5 +1,4 @@
-"""An inference plugin in plain NumPy: a filter that trusts its readings more or less than it
-should."""
+"""An inference plugin in plain NumPy: a filter that trusts its readings too much or too little."""
 
 import attrs
 import numpy as np
