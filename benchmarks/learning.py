@@ -62,36 +62,25 @@ def _searching(horizon: int, pruning: float) -> aifsim.Spec:
     return _maze(**{"agent.planner": planner})
 
 
-def _peer_search(
-    agent: Any, horizon: int, nodes: int, pruning: float
-) -> Callable[[], jax.Array] | None:
-    """pymdp's first decision, or None if a tree of this many nodes is too small."""
-    search = si_policy_search(horizon, nodes, 4, pruning, pruning, entropy_stop_threshold=-1)
-    beliefs = [d[:, None] for d in agent.D]
-
-    def decide() -> jax.Array:
-        return jax.block_until_ready(search(agent, beliefs, jax.random.PRNGKey(0))[0])
-
-    with contextlib.redirect_stdout(io.StringIO()) as complaint:
-        decide()
-        jax.effects_barrier()
-    return None if complaint.getvalue() else decide
-
-
 def _checked_search(horizon: int, runs: int, pruning: float, tolerance: float) -> Callable[[], Any]:
+    """pymdp's time grows with the tree that it sets aside, so it gets the least that is enough."""
     spec = _searching(horizon, pruning)
     agent, ours = peer.agent_of(spec, 1, runs), aifsim.Agent(spec)
     ours.step()
-    # pymdp's time grows with the tree that it sets aside, so it gets the least that is enough.
-    sizes = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
-    decide = next(filter(None, (_peer_search(agent, horizon, n, pruning) for n in sizes)))
-    np.testing.assert_allclose(decide()[0], ours.decisions["go"], atol=tolerance)
-    return decide
+    beliefs, key = [d[:, None] for d in agent.D], jax.random.PRNGKey(0)
+    for nodes in (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048):
+        search = si_policy_search(horizon, nodes, 4, pruning, pruning, entropy_stop_threshold=-1)
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints when it runs out of nodes
+            decision = jax.block_until_ready(search(agent, beliefs, key)[0])
+        if np.allclose(decision[0], ours.decisions["go"], atol=tolerance):
+            break
+    np.testing.assert_allclose(decision[0], ours.decisions["go"], atol=tolerance)
+    return lambda: jax.block_until_ready(search(agent, beliefs, key))
 
 
 def _sophisticated(horizon: int, runs: int) -> Row:
     # pymdp prunes again between levels, so its decisions differ a little once actions are pruned.
-    spec, decide = _searching(horizon, PRUNING), _checked_search(horizon, runs, PRUNING, 0.05)
+    spec, decide = _searching(horizon, PRUNING), _checked_search(horizon, runs, PRUNING, 0.03)
     theirs = best_of(decide) / runs
     batch = aifsim.Batch(
         np.arange(runs),
