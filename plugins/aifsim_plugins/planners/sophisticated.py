@@ -89,6 +89,8 @@ class Sophisticated(ClosedLoop):
         if step + 1 == self.horizon:
             return self.scores(beliefs, numbers, clock, step)[0]
         beliefs = rounded(beliefs)
+        if beliefs.shape[1] == 1:  # nothing to share
+            return self._expand(beliefs, numbers, clock, step)
         _, distinct, inverse = np.unique(
             fingerprints(beliefs, numbers, clock), return_index=True, return_inverse=True
         )
