@@ -15,6 +15,11 @@ from aifsim.sequences.recording import Recording
 from aifsim.sequences.scan import scan
 
 _SETTLING = (128, 1024)  # ticks within which covariances may stop changing
+_ROUNDING = 1e-12
+
+
+def _means_agree(deviations: Array, a: Array, b: Array) -> Array:
+    return np.asarray(np.abs(a - b) <= _ROUNDING * (deviations + np.abs(b) / 10))
 
 
 class Linear:
@@ -74,16 +79,17 @@ class Linear:
         belief = last.choose(circuit.join([mean, cov]), circuit.join([moved, symmetric(spread)]))
         return circuit.compile(belief, belief)
 
-    def _agree(self, a: Array, b: Array, tolerance: float = 1e-12) -> Array:
-        size = self._size
-        deviations = np.sqrt(np.abs(b[size :: size + 1]))
-        scale = np.concatenate(
-            [
-                deviations + np.abs(b[:size]) / 10,
-                (deviations * deviations[:, None]).reshape(size**2, b.shape[1]),
-            ]
-        )
-        return np.asarray(np.abs(a - b) <= tolerance * scale)
+    def _deviations(self, beliefs: Array) -> Array:
+        return np.asarray(np.sqrt(np.abs(beliefs[self._size :: self._size + 1])))
+
+    def _covariances_agree(self, a: Array, b: Array, tolerance: float) -> Array:
+        size, deviations = self._size, self._deviations(b)
+        scale = (deviations * deviations[:, None]).reshape(size**2, b.shape[1])
+        return np.asarray(np.abs(a[size:] - b[size:]) <= tolerance * scale)
+
+    def _agree(self, a: Array, b: Array) -> Array:
+        means = _means_agree(self._deviations(b), a[: self._size], b[: self._size])
+        return np.concatenate([means, self._covariances_agree(a, b, _ROUNDING)])
 
     @functools.cached_property
     def _forward_gains(self) -> Program:
@@ -122,7 +128,7 @@ class Linear:
         """Whether the last covariance is that of the tick before, and of half-way."""
         earlier, last = beliefs[[-2, len(beliefs) // 2]].T, beliefs[-1:].T
         with np.errstate(invalid="ignore", over="ignore"):
-            return bool(self._agree(earlier, last, 1e-13)[self._size :].all())
+            return bool(self._covariances_agree(earlier, last, 1e-13).all())
 
     def _carry(
         self, program: Program, belief: Array, inputs: list[Array], *outputs: Array, reverse: bool
@@ -130,11 +136,7 @@ class Linear:
         """Scans the means on from a settled belief. The last of the outputs takes whole beliefs."""
         size, (*others, beliefs) = self._size, outputs
         start, means = belief[:size], np.empty((len(beliefs), size))
-        deviations = np.sqrt(np.abs(belief[size :: size + 1]))[:, None]
-
-        def agree(a: Array, b: Array) -> Array:
-            return np.asarray(np.abs(a - b) <= 1e-12 * (deviations + np.abs(b) / 10))
-
+        agree = functools.partial(_means_agree, self._deviations(belief)[:, None])
         scan(program, start, start, agree, inputs, [*others, means], reverse)
         beliefs[:, :size], beliefs[:, size:] = means, belief[size:]
 
