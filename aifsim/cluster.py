@@ -102,8 +102,7 @@ def _on_worker(function: Callable[..., Any], parcel: Parcel, *arguments: Any) ->
 def on_cluster(
     address: str, function: Callable[..., Any], jobs: Mapping[Key, tuple[Any, ...]]
 ) -> Iterator[tuple[Key, Any]]:
-    """Calls `function(spec, *arguments)` for each (parcel, *arguments), and yields results as
-    they come.
+    """Yields `function(spec, *arguments)` for each (parcel, *arguments), as it finishes.
 
     Dask runs a job again elsewhere if its worker dies.
     """

@@ -199,10 +199,8 @@ def _check_query(spec: Spec, plugin: Registration, choice: dict[str, Any]) -> No
             plugin,
             f"does not normalise {name}",
         )
-        exact, errors = (
-            query(spec, name, given, method="enumeration").arrays[name],
-            (together.errors or {}).get(name, 0),
-        )
+        exact = query(spec, name, given, method="enumeration").arrays[name]
+        errors = (together.errors or {}).get(name, 0)
         _require(
             bool((np.abs(cells - exact) <= 1e-9 + 6 * errors).all()),
             plugin,

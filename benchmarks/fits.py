@@ -19,10 +19,10 @@ _LOW, _HIGH = np.array(list(FREE.values())).T
 
 
 def _surprise(shares: jax.Array, arms: jax.Array, outcomes: jax.Array) -> jax.Array:
-    """pymdp's scores and Dirichlet update. The state is the arm just pulled; forgetting is
-    added."""
+    """pymdp's scores and Dirichlet update, with forgetting. The state is the last arm pulled."""
     rate, forgetting, precision = _LOW + (_HIGH - _LOW) * shares
-    start, moves = jnp.ones((2, 2)), jnp.broadcast_to(jnp.eye(2)[:, None], (2, 2, 2))
+    start = jnp.ones((2, 2))
+    moves = jnp.broadcast_to(jnp.eye(2)[:, None], (2, 2, 2))
     policies, utility = jnp.arange(2).reshape(2, 1, 1), jnp.array([2.0, 0.0])
 
     def trial(counts: jax.Array, seen: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -61,7 +61,8 @@ def _surprise(shares: jax.Array, arms: jax.Array, outcomes: jax.Array) -> jax.Ar
 
 
 def _pymdp(arms: jax.Array, outcomes: jax.Array) -> tuple[float, np.ndarray]:
-    values, both = jax.jit(jax.vmap(_surprise)), jax.jit(jax.vmap(jax.value_and_grad(_surprise)))
+    values = jax.jit(jax.vmap(_surprise))
+    both = jax.jit(jax.vmap(jax.value_and_grad(_surprise)))
 
     def evaluate(problems: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Few shapes, so that all are compiled before the timed fit.

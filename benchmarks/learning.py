@@ -1,5 +1,4 @@
-"""Learning and sophisticated inference on the T-maze, against pymdp. Times are for a tick of a
-run."""
+"""A tick of learning, and a decision of sophisticated inference, against pymdp."""
 
 import contextlib
 import io
@@ -32,11 +31,9 @@ def _learning(runs: int) -> Row:
     )
     agent = peer.agent_of(spec, 2, runs, learn_A=True, use_param_info_gain=True)
     work = peer.rollout_of(spec, agent, 100)
-    trace, ours, applied = (
-        work(),
-        aifsim.Agent(spec.with_overrides({"agent.inference": "mean-field-parallel"})),
-        None,
-    )
+    trace = work()
+    ours = aifsim.Agent(spec.with_overrides({"agent.inference": "mean-field-parallel"}))
+    applied = None
     for tick in range(20):
         seen = zip(spec.model.modalities, trace["observation"], strict=True)
         ours.step({m.name: m.labels[int(o[0, tick].item())] for m, o in seen}, applied=applied)
@@ -80,7 +77,8 @@ def _checked_search(horizon: int, runs: int, pruning: float, tolerance: float) -
 
 def _sophisticated(horizon: int, runs: int) -> Row:
     # pymdp prunes again between levels, so its decisions differ a little once actions are pruned.
-    spec, decide = _searching(horizon, PRUNING), _checked_search(horizon, runs, PRUNING, 0.03)
+    spec = _searching(horizon, PRUNING)
+    decide = _checked_search(horizon, runs, PRUNING, 0.03)
     theirs = best_of(decide) / runs
     batch = aifsim.Batch(
         np.arange(runs),
@@ -89,10 +87,8 @@ def _sophisticated(horizon: int, runs: int) -> Row:
         aifsim.Stream(0, "", np.arange(runs)),
     )
     inference = spec.base.roles["agent"].inference[0].build(spec.model)
-    built, belief = (
-        spec.base.roles["agent"].planner.build(spec.model, inference),
-        inference.initial(batch.numbers),
-    )
+    built = spec.base.roles["agent"].planner.build(spec.model, inference)
+    belief = inference.initial(batch.numbers)
     return Row(
         f"Sophisticated inference, horizon {horizon}, first decision, {runs} run{'s' * (runs > 1)}",
         best_of(lambda: built.plan(belief, batch), repeats=30) / runs,

@@ -15,22 +15,16 @@ from timing import SPECS, Row, best_of
 
 def _rows(states: int, readings: int, ticks: int) -> Iterator[Row]:
     random = np.random.default_rng(0)
-    A, C = (
-        0.95 * np.linalg.qr(random.normal(size=(states, states)))[0],
-        random.normal(size=(readings, states)),
-    )
-    noise, blur, series = (
-        0.1 * np.eye(states),
-        np.eye(readings),
-        random.normal(size=(ticks, readings)),
-    )
+    A = 0.95 * np.linalg.qr(random.normal(size=(states, states)))[0]
+    C = random.normal(size=(readings, states))
+    noise = 0.1 * np.eye(states)
+    blur = np.eye(readings)
+    series = random.normal(size=(ticks, readings))
     names = [f"y{k}" for k in range(readings)]
     system = {"states": [f"x{k}" for k in range(states)], "readings": names, "A": A, "C": C}
     system |= {"process_cov": noise, "observation_cov": blur, "initial": {"cov": np.eye(states)}}
-    spec, frame = (
-        aifsim.load({"kind": "gaussian", "system": system}),
-        pandas.DataFrame(series, columns=names),
-    )
+    spec = aifsim.load({"kind": "gaussian", "system": system})
+    frame = pandas.DataFrame(series, columns=names)
     model = kalman_smoother.KalmanSmoother(
         readings,
         states,

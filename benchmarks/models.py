@@ -43,10 +43,8 @@ def dense(
 
 def grid(side: int, horizon: int) -> aifsim.Spec:
     """One factor with a value for each cell."""
-    x, y = (
-        f"min(max(cell % {side} + dx[move], 0), {side - 1})",
-        f"min(max(cell // {side} + dy[move], 0), {side - 1})",
-    )
+    x = f"min(max(cell % {side} + dx[move], 0), {side - 1})"
+    y = f"min(max(cell // {side} + dy[move], 0), {side - 1})"
     cells = f"range({side * side})"
     return aifsim.load(
         {

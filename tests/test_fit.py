@@ -18,10 +18,8 @@ BANDIT = spec("bandit", {"parameters.trials": 80})
 def choices():
     """A row a trial, as an experimenter keeps it: uneven lengths, and some missed responses."""
     results = aifsim.run(BANDIT, "forgetting", runs=3)["forgetting"]
-    arms, outcomes = (
-        results["actions/arm"].values[:, ::2],
-        results["observations/outcome"].values[:, 1::2],
-    )
+    arms = results["actions/arm"].values[:, ::2]
+    outcomes = results["observations/outcome"].values[:, 1::2]
     frames = [
         pandas.DataFrame(
             {

@@ -147,10 +147,8 @@ def test_a_pomdp_converts_both_ways(tmp_path):
     "name", sorted(p.name for p in SHARED.glob("pomdp/*") if p.suffix != ".json") or ["absent"]
 )
 def test_public_pomdps(shared, name):
-    expected, loaded = (
-        json.loads((shared / "pomdp/expected.json").read_text())[name],
-        aifsim.load(shared / "pomdp" / name),
-    )
+    expected = json.loads((shared / "pomdp/expected.json").read_text())[name]
+    loaded = aifsim.load(shared / "pomdp" / name)
     model, opinion = loaded.model, expected["second_opinion"]
     sizes = [
         expected["actions"],

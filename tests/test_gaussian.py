@@ -66,10 +66,8 @@ def test_reference_cases(case):
     ):
         found = aifsim.run(aifsim.load(blind, changes))["main/diagnostics/free_energy_future"]
         near(found, expected[name] or expected["future_free_energy_unnormalised"])
-    readings, controls = (
-        dict(zip(agent.model.readings, step["observation"], strict=True)),
-        dict(zip(agent.model.controls, step["control"], strict=True)),
-    )
+    readings = dict(zip(agent.model.readings, step["observation"], strict=True))
+    controls = dict(zip(agent.model.controls, step["control"], strict=True))
     agent.step(readings, applied=controls)
     filtered = aifsim.infer(
         document(given), pandas.DataFrame([controls | readings]), order="act-observe"
@@ -151,10 +149,8 @@ def test_the_regulator_is_the_dense_marginal(seed):
 @given(seeds)
 def test_where_it_is_lqr(seed):
     g = random_system(seed)
-    classical, certain = (
-        planned(g, "lqr").decisions["mean"].values,
-        dict.fromkeys(("process_cov", "belief_cov"), 0 * g["Q"]),
-    )
+    classical = planned(g, "lqr").decisions["mean"].values
+    certain = dict.fromkeys(("process_cov", "belief_cov"), 0 * g["Q"])
     near(planned(g | {"lambda": 1e-10}).decisions["mean"], classical, 1e-6)
     near(planned(g | certain).decisions["mean"], classical)
 
@@ -174,19 +170,15 @@ def test_smoothing_and_prediction_condition_the_dense_joint(seed):
     (n, p), q = g["B"].shape, len(g["C"])
     if seed % 2:
         g["process_cov"], g["belief_cov"] = np.outer(g["target"], g["target"]), 0 * g["Q"]
-    controls, readings = (
-        random.normal(size=(ticks, p)),
-        np.where(random.random((ticks, q)) < 0.3, np.nan, random.normal(size=(ticks, q))),
-    )
+    controls = random.normal(size=(ticks, p))
+    readings = np.where(random.random((ticks, q)) < 0.3, np.nan, random.normal(size=(ticks, q)))
     readings[-1] = np.nan
     unroll = np.linalg.inv(np.eye(n * ticks) - np.kron(np.eye(ticks, k=-1), g["A"]))
     mean = unroll @ np.append(g["belief_mean"], controls[:-1] @ g["B"].T)
     cov = unroll @ block_diag(g["belief_cov"], *[g["process_cov"]] * (ticks - 1)) @ unroll.T
     seen = np.isfinite(readings.ravel())
-    sensor, noise = (
-        np.kron(np.eye(ticks), g["C"])[seen],
-        np.kron(np.eye(ticks), g["observation_cov"])[np.ix_(seen, seen)],
-    )
+    sensor = np.kron(np.eye(ticks), g["C"])[seen]
+    noise = np.kron(np.eye(ticks), g["observation_cov"])[np.ix_(seen, seen)]
     error, total = readings.ravel()[seen] - sensor @ mean, sensor @ cov @ sensor.T + noise
     gain = np.linalg.solve(total, sensor @ cov).T
     frame = pandas.DataFrame(

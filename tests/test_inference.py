@@ -110,10 +110,8 @@ def test_free_energy_is_as_defined_and_bounds_the_surprise(seed):
             n: o for n in world.modalities if (o := int(results["observations"][n][0, tick])) >= 0
         }
         belief = world.product({n: results["beliefs"][n].values[0, tick] for n in world.factors})
-        chances, energy = (
-            world.likelihood(readings, action),
-            results["diagnostics/free_energy"].values[0, tick, -1],
-        )
+        chances = world.likelihood(readings, action)
+        energy = results["diagnostics/free_energy"].values[0, tick, -1]
         close(energy, belief @ np.log(belief / prior / chances))
         assert energy >= -np.log(prior @ chances) - 1e-10
         action = {n: int(results["actions"][n][0, tick]) for n in world.controls}

@@ -72,10 +72,10 @@ def test_beliefs_scores_and_learning_equal_pymdps(seed):
         for own, other in zip(aifsim.to_arrays(ours.trained())["pA"], theirs.pA, strict=True):
             close(own, other[0])
         close(ours.explain(999)["score"], np.sort(theirs.infer_policies(beliefs)[1][0])[::-1])
-        prior, applied = (
-            theirs.update_empirical_prior(jnp.array([[world.actions.index(action), 0]]), beliefs),
-            action,
+        prior = theirs.update_empirical_prior(
+            jnp.array([[world.actions.index(action), 0]]), beliefs
         )
+        applied = action
     if seed == 0:
         back = aifsim.from_arrays(
             theirs.A, theirs.B, theirs.C, theirs.D, theirs.A_dependencies, theirs.B_dependencies

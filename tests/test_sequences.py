@@ -144,15 +144,11 @@ def log_space(start, matrix, chances):
 def test_a_long_series_is_right_however_slowly_it_forgets(matrix, right):
     sensor = np.array([[right, 1 - right], [1 - right, right]])
     seen = (np.random.default_rng(0).random(6001) < np.repeat([0.1, 0.9], [3000, 3001])).astype(int)
-    loaded, frame = (
-        aifsim.from_arrays([sensor], [np.transpose(matrix)], D=[[0.6, 0.4]]),
-        pandas.DataFrame({"observation_0": seen}),
-    )
+    loaded = aifsim.from_arrays([sensor], [np.transpose(matrix)], D=[[0.6, 0.4]])
+    frame = pandas.DataFrame({"observation_0": seen})
     smoothed, evidence, best = log_space([0.6, 0.4], matrix, sensor[seen])
-    found, path = (
-        aifsim.infer(loaded, frame, "smooth"),
-        aifsim.infer(loaded, frame, "viterbi")["state_0"].values,
-    )
+    found = aifsim.infer(loaded, frame, "smooth")
+    path = aifsim.infer(loaded, frame, "viterbi")["state_0"].values
     close(found["state_0"], smoothed, 1e-7)
     score = (
         np.log([0.6, 0.4][path[0]])

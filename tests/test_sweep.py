@@ -131,10 +131,8 @@ def test_a_cluster_gives_the_same_numbers_though_a_worker_dies(cluster, tmp_path
         "run.runs": 20,
         "run.ticks": 300,
     }
-    loaded, grid = (
-        spec("tiger", changes, plugins=[shutil.copy(TEMPERED, tmp_path)]),
-        {"run.seed": range(6), "agent.inference.power": [0.5, 1]},
-    )
+    loaded = spec("tiger", changes, plugins=[shutil.copy(TEMPERED, tmp_path)])
+    grid = {"run.seed": range(6), "agent.inference.power": [0.5, 1]}
     expected = arrays(aifsim.sweep(loaded, grid, "deep"))
 
     def progress(task, share):

@@ -112,7 +112,8 @@ def from_arrays(
     if not count or len(reads) != count or len(acts or reads) != count:
         raise DataError("B and its dependency lists need an item for each factor.")
     batched = transitions[0].ndim == 2 + len(reads[0]) + max(1, len(acts[0]) if acts else 1)
-    transitions, likelihoods = _listed(B, "B", count, batched), _listed(A, "A", None, batched)
+    transitions = _listed(B, "B", count, batched)
+    likelihoods = _listed(A, "A", None, batched)
     senses = [list(r) for r in A_dependencies or [range(count)] * len(likelihoods)]
     if len(senses) != len(likelihoods) or any(
         not 0 <= f < count for r in (*reads, *senses) for f in r

@@ -121,10 +121,8 @@ class SpecEnvironment(gymnasium.Env[Any, Any]):
         self._codec = (_Discrete if scenario.model.kind == "dynamic" else _Continuous)(
             scenario.world
         )
-        self.observation_space, self.action_space = (
-            self._codec.observation_space,
-            self._codec.action_space,
-        )
+        self.observation_space = self._codec.observation_space
+        self.action_space = self._codec.action_space
         self._episode: tuple[Timeline, Any, Outcome] | None = None
 
     def reset(

@@ -35,8 +35,7 @@ def print_run(results: xarray.DataTree) -> None:
             say()
             say(
                 f"{name}: of {total:,} ticks, the free energy rose at {round(rose * total):,}, "
-                "and the "
-                f"beliefs oscillated or had not settled at {round(unsettled * total):,}."
+                f"and the beliefs oscillated or had not settled at {round(unsettled * total):,}."
             )
 
 

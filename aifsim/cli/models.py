@@ -136,13 +136,9 @@ def _default(field: Any) -> Any:
     if field.default is attrs.NOTHING:
         return "required"
     value = field.default.factory() if isinstance(field.default, attrs.Factory) else field.default  # type: ignore[arg-type]
-    return (
-        float(value.value)
-        if isinstance(value, aifsim.Quantity)
-        else value
-        if isinstance(value, str | int | float | None)
-        else str(value)
-    )
+    if isinstance(value, aifsim.Quantity):
+        return float(value.value)
+    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def plugins(plugins: Plugins = None, as_json: Json = False) -> None:

@@ -251,10 +251,8 @@ def fit(
     from aifsim.results.storage import write_frame
 
     arguments.check_outputs([spec, data, *(compare or ())], csv, choices, report=report)
-    bounds, priors = (
-        arguments.pairs(free, "--free", "NAME=LOW:HIGH"),
-        arguments.pairs(prior, "--prior", "NAME=FAMILY:A:B"),
-    )
+    bounds = arguments.pairs(free, "--free", "NAME=LOW:HIGH")
+    priors = arguments.pairs(prior, "--prior", "NAME=FAMILY:A:B")
     if data is None and recover is None:
         raise DataError("give the CSV of choices to fit, or --recover N to simulate some.")
     if recover is not None and (data or compare):

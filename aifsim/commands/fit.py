@@ -186,8 +186,7 @@ def recover(
     cluster: str | None = None,
     progress: Progress = silent,
 ) -> Fit:
-    """Simulates subjects with parameters drawn from the priors, or evenly within bounds, and
-    fits them."""
+    """Fits simulated subjects, whose parameters are drawn from the priors."""
     spec = load(spec)
     chosen = spec.scenario(scenario)
     parameters = read_free(chosen, free, priors or {})

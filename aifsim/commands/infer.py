@@ -79,10 +79,8 @@ class Inferred(Mapping[str, xarray.DataArray]):
             axes = dict.fromkeys(("state", "state_other")[: cells.ndim - 1], self.model.states)
         elif self.task == "viterbi":
             labels = self.model.variables[name].labels
-            cells, axes = (
-                cells if labels == tuple(range(len(labels))) else np.array(labels)[cells],
-                {},
-            )
+            cells = cells if labels == tuple(range(len(labels))) else np.array(labels)[cells]
+            axes = {}
         else:
             axes = {name: self.model.variables[name].labels}
         coords: dict[str, Any] = {dim: list(labels) for dim, labels in axes.items()}
@@ -205,7 +203,8 @@ def _settled(exact: Exact, actions: Any) -> Inferred:
     reached, classes = stationary(exact, action[:, None])
 
     def marginals(joint: Array) -> dict[str, Array]:
-        cells, axes = joint.reshape([f.size for f in model.factors]), set(range(len(model.factors)))
+        cells = joint.reshape([f.size for f in model.factors])
+        axes = set(range(len(model.factors)))
         return {f.name: cells.sum(axis=tuple(axes - {k})) for k, f in enumerate(model.factors)}
 
     if len(classes) > 1:
@@ -309,6 +308,7 @@ def infer(
         result.arrays = _split(model, pick(_approximately(chosen, recording, inference)))
     else:
         logs, rows, _ = exact.smooth(recording) if task == "smooth" else exact.filter(recording)
-        result.arrays, totals = _split(model, pick(rows)), _by_sequence(recording, logs)
+        result.arrays = _split(model, pick(rows))
+        totals = _by_sequence(recording, logs)
         result._log_evidence = lambda: totals
     return result

@@ -206,7 +206,8 @@ def query(
     answer, name = _ask(chosen, request, method)
     factor = errors = None
     if joint:
-        cells, axes = _joint(model, request, answer.posteriors), range(len(request.targets))
+        cells = _joint(model, request, answer.posteriors)
+        axes = range(len(request.targets))
         arrays = {
             n: cells.sum(axis=tuple(k for k in axes if k != axis))
             for axis, n in enumerate(request.targets)

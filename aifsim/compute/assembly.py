@@ -57,8 +57,7 @@ def needed(instructions: Sequence[Instruction]) -> list[int]:
 
 
 def _grouped(instructions: Sequence[Instruction], order: list[int]) -> list[list[int]]:
-    """Joins neighbours of one kind that do not need each other, since each instruction has a
-    cost."""
+    """Joins independent neighbours of one kind, since each instruction has a cost."""
     fences = {
         k
         for index in order

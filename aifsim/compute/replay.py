@@ -39,8 +39,7 @@ def cores() -> int:
 
 
 def address(array: Array) -> int:
-    """`array.ctypes.data`, ten times as fast: in NumPy's C struct it follows the object's
-    header."""
+    """`array.ctypes.data`, ten times as fast: it follows the header of NumPy's C struct."""
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
@@ -176,8 +175,7 @@ def halt_if(flags: Array, handler: Callable[[], None]) -> None:
 
 @contextlib.contextmanager
 def idle_where(flags: Array) -> Iterator[None]:
-    """Marks work that is of no use to lanes whose int32 flag is set. If all are, a replay skips
-    it."""
+    """Marks work that a replay skips when every lane's int32 flag is set."""
     if (replay := _thread.recording) is None:
         yield
         return

@@ -107,9 +107,7 @@ def _uncertainty(
     values, vectors = np.linalg.eigh(curvature[np.ix_(~bound, ~bound)])
     variances, flatness = np.zeros((2, len(free)))
     variances[~bound] = (vectors**2 / np.maximum(values, _FLAT)).sum(axis=1)
-    flatness[~bound] = (vectors**2 * (values < _FLAT)).sum(
-        axis=1
-    )  # its share of the flat directions
+    flatness[~bound] = (vectors**2 * (values < _FLAT)).sum(axis=1)  # its share of flat directions
     identified = np.where(
         bound, np.abs(gradient) + np.abs(curvature.diagonal()) > 1e-2, flatness < 0.02
     )
@@ -140,7 +138,8 @@ def fit_subjects(
     scenario: Scenario, recording: Recording, free: list[Free], starts: int, jobs: int | None
 ) -> dict[str, SubjectFit]:
     """A subject's result does not depend on who else is fitted."""
-    likelihood, count = Likelihood(scenario, recording, free, jobs), len(recording.sequences)
+    likelihood = Likelihood(scenario, recording, free, jobs)
+    count = len(recording.sequences)
     everyone = np.arange(count)
 
     def objective(subjects: Array, shares: Array) -> Array:
@@ -171,7 +170,8 @@ def fit_subjects(
                 f"{place}: the agent never makes this choice. Check `allowed`, the habits and the "
                 "planner."
             )
-        total, choices = float(np.log(chances).sum()), int(likelihood.made[:, k].sum())
+        total = float(np.log(chances).sum())
+        choices = int(likelihood.made[:, k].sum())
         estimates, log_evidence, converged = dict[str, Estimate](), total, True
         if result := best[k]:
             estimates, log_volume = _uncertainty(free, result.x, result.jac, curvatures[k])

@@ -61,8 +61,7 @@ class Likelihood:
         if missed.any() and controlled and not self._replaying.actor.inference.can_replay():
             raise DataError(
                 f"{recording.place(int(missed.argmax()))}: a response is missing, and only the "
-                "built-in "
-                "inference plugins can predict without one."
+                "built-in inference plugins can predict without one."
             )
 
     def log_chances(self, subjects: Array, shares: Array) -> Array:
@@ -70,10 +69,8 @@ class Likelihood:
         key = "joint_decisions" if len(self.model.controls) > 1 else "decisions"
         step, parts = max(2, _CELLS // (len(self.made) * self.model.actions.shape[1])), []
         for start in range(0, len(subjects), step):
-            owners, values = (
-                subjects[start : start + step],
-                lanes_of(self.free, shares[start : start + step]),
-            )
+            owners = subjects[start : start + step]
+            values = lanes_of(self.free, shares[start : start + step])
             decisions = self._replaying.run(owners, [key], values, self._jobs)[key]
             choices = self._choices.take(owners, axis=1)
             (logs,) = self._log_chance(

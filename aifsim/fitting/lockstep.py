@@ -26,10 +26,8 @@ def minimise_together(evaluate: Evaluate, starts: Array) -> list[Any]:
 
 def _in_step(evaluate: Evaluate, starts: Array) -> list[Any]:
     """Each optimiser is a coroutine that pauses whenever it needs a value."""
-    caller, bounds = (
-        greenlet.getcurrent(),
-        optimize.Bounds(np.zeros(starts.shape[1]), np.ones(starts.shape[1])),
-    )
+    caller = greenlet.getcurrent()
+    bounds = optimize.Bounds(np.zeros(starts.shape[1]), np.ones(starts.shape[1]))
     minimize: Any = optimize.minimize
 
     def solve(start: Array) -> Any:

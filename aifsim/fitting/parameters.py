@@ -111,8 +111,7 @@ def read_free(
             ]
             raise DataError(
                 f"{scenario.entry.source} has no number {name!r} in [parameters]. "
-                f"{suggest(name, numeric)} "
-                "A key such as agent.planner.precision can be free too."
+                f"{suggest(name, numeric)} A key such as agent.planner.precision can be free too."
             )
         if name.startswith("parameters."):
             raise DataError(
@@ -132,8 +131,7 @@ def changes_for(free: list[Free]) -> Document:
 
 
 def lanes_of(free: list[Free], shares: Array) -> dict[str, Array]:
-    """(lane, parameter) shares as values by name. One lane is doubled, so that it counts as
-    varying."""
+    """(lane, parameter) shares as values by name. A lone lane is doubled, to count as varying."""
     shares = shares.repeat(2, axis=0) if len(shares) == 1 else shares
     return {
         parameter.variable: parameter.value(column)

@@ -42,7 +42,8 @@ def _load_lanes(array: Any, rows: int, lane: int, registers: Any, out: int, widt
     """Lanes wrap around: a short array repeats, and a block's spare lanes hold valid numbers."""
     address, stride, lanes, whole = array
     size = (rows - 1) * stride + lanes
-    floats, integers = span(address, size, np.float64), span(address, size, np.int32)
+    floats = span(address, size, np.float64)
+    integers = span(address, size, np.int32)
     for k in range(width):
         for row in range(rows):
             index = row * stride + lane
@@ -56,7 +57,8 @@ def _load(array: Any, rows: int, lane: int, registers: Any, out: int, like: Any)
     if lane >= lanes:
         lane %= lanes
     width, size = width_of(like), (rows - 1) * stride + lanes
-    floats, integers = span(address, size, np.float64), span(address, size, np.int32)
+    floats = span(address, size, np.float64)
+    integers = span(address, size, np.int32)
     if lanes == 1 and width > 1:
         for row in range(rows):
             value = float(integers[row * stride]) if whole else floats[row * stride]
@@ -94,7 +96,8 @@ def _store(array: Any, code: Any, at: int, lane: int, registers: Any, like: Any)
     address, stride, lanes, whole = array
     rows, width = code[at], width_of(like)
     size = (rows - 1) * stride + lanes
-    floats, integers = span(address, size, np.float64), span(address, size, np.int32)
+    floats = span(address, size, np.float64)
+    integers = span(address, size, np.int32)
     count = min(width, lanes - lane)
     if rows > codes.WIDE and code[at + 1] and lanes == width and not whole:
         copy_cells(floats, 0, registers, code[at + 2] * width, rows * width)
@@ -112,8 +115,7 @@ def _store(array: Any, code: Any, at: int, lane: int, registers: Any, like: Any)
 
 @piece
 def _elementary(function: int, registers: Any, first: int, end: int) -> None:
-    """In place, a strip at a time: wider, the series' terms would not fit the processor's
-    registers."""
+    """In place, a strip at a time: wider, the series would not fit the processor's registers."""
     like = strip()
     if function == codes.XLOGX:
         for cell in range(first, end, codes.STRIP):
@@ -213,7 +215,8 @@ def _loop(code: Any, at: int, registers: Any, lap: int, like: Any) -> bool:
     laps, size, state = code[at + 1], code[at + 2], code[at + 3]
     running = _get(registers, state + size, like)
     for row in range(size):
-        old, new = _get(registers, state + row, like), _get(registers, code[at + 5 + row], like)
+        old = _get(registers, state + row, like)
+        new = _get(registers, code[at + 5 + row], like)
         _set(registers, state + row, if_equal(running, 0.0, old, new))
     running = smaller(running, 1.0 - _get(registers, code[at + 4], like))
     _set(registers, state + size, running)

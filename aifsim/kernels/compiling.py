@@ -33,8 +33,7 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def pasted(function: Callable[..., Any]) -> Any:
-    """A large piece with few callers. LLVM optimises a function again in each caller, so this
-    one is merged before LLVM sees it."""
+    """A large piece, merged before LLVM sees it, which would optimise it again in each caller."""
     return piece(function, inline="always")
 
 

@@ -78,7 +78,8 @@ def _draw(steps: Any, at: int) -> None:
     """
     stream = span(steps[at], 2, np.int64)
     lanes, rows = steps[at + 2], steps[at + 4]
-    runs, out = span(steps[at + 1], lanes, np.int64), span(steps[at + 3], rows * lanes, np.float64)
+    runs = span(steps[at + 1], lanes, np.int64)
+    out = span(steps[at + 3], rows * lanes, np.float64)
     golden = np.uint64(0x9E3779B97F4A7C15)
     for lane in range(lanes):
         key = _mix(np.uint64(stream[0]) + np.uint64(runs[lane]) * golden)

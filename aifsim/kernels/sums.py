@@ -30,8 +30,7 @@ from aifsim.kernels.vectors import (
 
 @piece
 def _refined(code: Any, at: int, end: int, a: Any, b: Any, ring: int, total: Any) -> Any:
-    """A second pass. It lifts a sum that underflowed, or turns the best of some logs into their
-    sum."""
+    """A second pass, to lift a sum that underflowed or to turn the best log into a log sum."""
     shift, extra = larger(total, -1e300), filled(total, 0.0)
     for pair in range(at, end, 2):
         x, y = fetch(a, code[pair], total), fetch(b, code[pair + 1], total)
@@ -105,14 +104,10 @@ def _along(
         end, begin = terms + code[at + 2 + row], 0
         while begin < cells:
             cell = min(begin, cells - together)  # the last strip overlaps the one before it
-            x, y = (
-                (a[0], a[1] + cell * moves[1], a[2], a[3]),
-                (b[0], b[1] + cell * moves[2], b[2], b[3]),
-            )
-            total, target = (
-                _sum(code, start, end, x, y, ring, like),
-                out[0] + row * out[1] + cell * moves[0],
-            )
+            x = (a[0], a[1] + cell * moves[1], a[2], a[3])
+            y = (b[0], b[1] + cell * moves[2], b[2], b[3])
+            total = _sum(code, start, end, x, y, ring, like)
+            target = out[0] + row * out[1] + cell * moves[0]
             if out[2] == 1:
                 store(a[0], target, total)
             else:
@@ -134,55 +129,16 @@ def _grid(code: Any, at: int, pool: Any, registers: Any, out: int, width: int, l
     for outer in range(at + 9, body, 3):
         target = ((out + code[outer]) * width, code[at + 3] * width, lanes[0])
         x, y = (code[at] + code[outer + 1]) * width, (code[at + 1] + code[outer + 2]) * scale
-        # As in `sums`, the common kinds of operand are spelt out.
+        a, b = (registers, x, width), (other, y, scale)
+        # As in `sums`, the common steps between lanes are spelt out.
         if width_of(like) == 1 or (lanes[1] == 1 and lanes[2] == 0):
-            _along(
-                code,
-                body,
-                rows,
-                axis,
-                target,
-                (registers, x, width, one),
-                (other, y, scale, zero),
-                moves,
-                like,
-            )
+            _along(code, body, rows, axis, target, (*a, one), (*b, zero), moves, like)
         elif width_of(like) == codes.WIDE and lanes[1] == 1 and lanes[2] == 1:
-            _along(
-                code,
-                body,
-                rows,
-                axis,
-                target,
-                (registers, x, width, one),
-                (other, y, scale, one),
-                moves,
-                like,
-            )
+            _along(code, body, rows, axis, target, (*a, one), (*b, one), moves, like)
         elif lanes[1] == 0 and lanes[2] == 1:
-            _along(
-                code,
-                body,
-                rows,
-                axis,
-                target,
-                (registers, x, width, zero),
-                (other, y, scale, one),
-                moves,
-                like,
-            )
+            _along(code, body, rows, axis, target, (*a, zero), (*b, one), moves, like)
         else:
-            _along(
-                code,
-                body,
-                rows,
-                axis,
-                target,
-                (registers, x, width, lanes[1]),
-                (other, y, scale, lanes[2]),
-                moves,
-                like,
-            )
+            _along(code, body, rows, axis, target, (*a, lanes[1]), (*b, lanes[2]), moves, like)
 
 
 @pasted

@@ -153,8 +153,7 @@ class Factor:
         )
 
     def normalise(self) -> Factor:
-        """Sums to 1 for each case of the conditioned variables. The evidence becomes a
-        condition."""
+        """Sums to 1 for each case of the conditions, which the evidence joins."""
         totals = self.eliminate(*self.unconditioned).table.values
         for case in np.argwhere(np.atleast_1d(totals) == 0):
             labels = [

@@ -157,10 +157,8 @@ class PredictingForecaster(Forecaster):
                 [with_controls(joints[p.factors], p, controls) for p in table.tree.pieces]
             )
 
-        before, after = (
-            by_weights(weigh(question.before, False)),
-            by_weights(weigh(question.after, True)),
-        )
+        before = by_weights(weigh(question.before, False))
+        after = by_weights(weigh(question.after, True))
         self._answer = circuit.compile(question.prepare(numbers)(before, after))
 
     def expand(

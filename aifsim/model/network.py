@@ -147,8 +147,10 @@ class Network(Displayed):
     def draw(
         self, names: Collection[str], evidence: Mapping[str, int], count: int, seed: int
     ) -> Iterator[tuple[dict[str, Array], Array]]:
-        """Forward samples of `names`, a part at a time, with the evidence held fixed: each
-        variable's indices, and each sample's log probability of the evidence."""
+        """Forward samples of `names` with the evidence held fixed, a part at a time.
+
+        A part is each variable's indices, and each sample's log probability of the evidence.
+        """
         circuit, values, logs = Circuit(), dict[str, Rows](), []
         for name, uniform in zip(names, circuit.inputs([1] * len(names)), strict=True):
             if name in self.tables:
@@ -207,7 +209,8 @@ class Network(Displayed):
             if gone := [
                 name for name in left if name not in join.result.dims and name not in evidence
             ]:
-                before, left = said(left, right), [name for name in left if name not in gone]
+                before = said(left, right)
+                left = [name for name in left if name not in gone]
                 steps.append(
                     f"eliminate {', '.join(gone)} from {before}, giving {said(left, right)}"
                 )

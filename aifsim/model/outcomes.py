@@ -22,8 +22,7 @@ class Outcomes:
 
     @functools.cached_property
     def _sparse(self) -> tuple[Array, Array, Array, Array]:
-        """Each leaf's least entry if most have it, and what lies above that: (column, leaf,
-        excess)."""
+        """Each leaf's least entry if most have it; then the (column, leaf, excess) above that."""
         values = np.asarray(self.values)
         base = values.min(axis=1) if values.shape[1] > 1 else np.full(len(values), values.min())
         excess = (values - base[:, None]).T

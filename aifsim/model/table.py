@@ -102,8 +102,7 @@ class Table:
         return circuit.lookup(self.leaves.read(numbers), self.tree.walk(circuit, values))
 
     def column(self, reading: Rows, numbers: Rows, ring: Ring = Ring.PLAIN) -> Rows:
-        """Each leaf's probability of the lane's reading, or its log; 1 if the reading is
-        missing."""
+        """Each leaf's probability of the lane's reading, or its log; 1 for a missing one."""
         circuit, rows = numbers.circuit, self.leaves.read(numbers).transpose()
         if isinstance(rows, Rows):
             seen = circuit.lookup(

@@ -79,7 +79,9 @@ class Tree:
 
         None if it would take more than about `most` leaves.
         """
-        builder, leaves, cases = TreeBuilder(), dict[tuple[int, ...], int](), itertools.count()
+        builder = TreeBuilder()
+        leaves = dict[tuple[int, ...], int]()
+        cases = itertools.count()
 
         def branch(targets: tuple[int, ...], case: dict[Variable, int]) -> int:
             followed = []

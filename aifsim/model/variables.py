@@ -35,8 +35,7 @@ class Variable:
         """Why an impossible reading is refused, and the mend."""
         return (
             f"the model rules out the reading {self.name} = {self.labels[index]!r}, given what "
-            "came "
-            "before. Check the reading, or give it some probability in the model."
+            "came before. Check the reading, or give it some probability in the model."
         )
 
     def unknown(self, label: object) -> str:

@@ -203,7 +203,8 @@ def regulator(results: xarray.DataTree, spec: Any = None) -> Figure:
     """A Gaussian run's state, control, free energy and, given its spec, accumulated cost."""
     series: dict[str, list[Array | None]] = {}
     for name, node in results.children.items():
-        state, control = group(node, "states").get("state"), group(node, "actions").get("control")
+        state = group(node, "states").get("state")
+        control = group(node, "actions").get("control")
         world, cost = spec.scenarios[name].world if spec else None, None
         if world and state is not None:
             state = state - world.target
@@ -230,8 +231,7 @@ def regulator(results: xarray.DataTree, spec: Any = None) -> Figure:
 
 
 def sweep(results: xarray.DataTree, metrics: Sequence[str] | None = None) -> Figure:
-    """Each metric against the first key varied, with a line for each scenario and value of the
-    others."""
+    """Each metric against the first key, with a line for each scenario and other setting."""
     if "varied" not in results.attrs:
         raise NothingToDrawError("these results are of a run, not of a sweep.")
     (key, values), *others = json.loads(results.attrs["varied"]).items()

@@ -55,7 +55,9 @@ def fit(result: Fit) -> Figure:
 
 def recovery(result: Fit) -> Figure:
     """From `aifsim.recover`: each estimate against the true value."""
-    summary, frame, truth = result.recovery(), result.to_frame(), pandas.DataFrame(result.truth)
+    summary = result.recovery()
+    frame = result.to_frame()
+    truth = pandas.DataFrame(result.truth)
     figure, grid = panels(len(result.free), 3, 2.6)
     for axes, free in zip(grid, result.free, strict=True):
         bounds, correlation = (free.low, free.high), summary[free.name]["correlation"]

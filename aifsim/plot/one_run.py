@@ -73,10 +73,8 @@ def timeline(
 ) -> Figure:
     """True states, readings and actions: by default the first 150 ticks, and six of each kind."""
     node = scenario_of(results, scenario)
-    window, kinds = (
-        _window(node, run, ticks),
-        {"states": "true state", "observations": "reading", "actions": "action"},
-    )
+    window = _window(node, run, ticks)
+    kinds = {"states": "true state", "observations": "reading", "actions": "action"}
     rows = [
         (k, name, arrays[name])
         for k, arrays in enumerate(group(node, g) for g in kinds)
@@ -114,11 +112,9 @@ def beliefs(
 ) -> Figure:
     """Beliefs as heat maps, with the truth on top: by default 150 ticks of six factors."""
     node = scenario_of(results, scenario)
-    window, believed, true = (
-        _window(node, run, ticks),
-        group(node, "beliefs"),
-        group(node, "states"),
-    )
+    window = _window(node, run, ticks)
+    believed = group(node, "beliefs")
+    true = group(node, "states")
     for name in set(names or ()) - believed.keys():
         raise DataError(f"the results have no beliefs about {name!r}. {suggest(name, believed)}")
     figure, strips, labels = _strips(node, chosen := _chosen(believed, names))
@@ -163,8 +159,7 @@ def beliefs(
 
 
 def decision(explanation: xarray.Dataset) -> Figure:
-    """From `aifsim.explain`: the best policies, and how each term sets them apart from their
-    mean."""
+    """From `aifsim.explain`: the best policies, and how each term sets them apart."""
     terms = [
         name
         for name in ("utility", "information", "novelty", "later")

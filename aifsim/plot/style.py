@@ -90,10 +90,8 @@ def curve(axes: Any, values: Array, shade: str, lived: Array | None = None, star
     edges = np.arange(0, values.shape[1], -(-values.shape[1] // _POINTS))
     weights = np.ones(values.shape) if lived is None else lived.astype(float)
     counts = np.add.reduceat(weights, edges, axis=1)
-    binned, present = (
-        np.add.reduceat(values * weights, edges, axis=1) / np.maximum(counts, 1),
-        counts > 0,
-    )
+    binned = np.add.reduceat(values * weights, edges, axis=1) / np.maximum(counts, 1)
+    present = counts > 0
     runs = np.maximum(present.sum(axis=0), 1)
     mean = binned.sum(axis=0) / runs
     error = np.sqrt(

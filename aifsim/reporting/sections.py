@@ -60,11 +60,9 @@ def _model(spec: Spec | None) -> Iterator[Section]:
 
 def _explained(spec: Spec, node: xarray.DataTree) -> tuple[int, xarray.Dataset]:
     """Takes the agent through the first run's first readings and actions again."""
-    agent, readings, actions = (
-        Agent(spec, node.name),
-        group(node, "observations"),
-        group(node, "actions"),
-    )
+    agent = Agent(spec, node.name)
+    readings = group(node, "observations")
+    actions = group(node, "actions")
     model, applied = agent.model, None
     if (
         not actions

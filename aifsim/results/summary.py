@@ -52,8 +52,7 @@ def compared(scenarios: dict[str, dict[str, Array]]) -> dict[str, Any]:
 
 
 def summarise(results: xarray.DataTree) -> dict[str, Any]:
-    """What `--json` prints for a run or a sweep: each metric's mean and standard error, and its
-    paired difference from the first scenario."""
+    """What `--json` prints: means, standard errors, and differences from the first scenario."""
     arrays = metric_arrays(results)
     if "varied" not in results.attrs:
         return {"scenarios": compared(arrays)}

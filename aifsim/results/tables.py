@@ -12,6 +12,7 @@ from aifsim.results.summary import estimate, headlines, metric_arrays, summarise
 from aifsim.wording import number, with_error
 
 Rows: TypeAlias = list[list[str]]
+_VERDICTS = {1: "higher", -1: "lower", 0: "within chance"}
 _MEMBERS = 6  # a larger family of metrics is shown as one row
 
 
@@ -74,13 +75,7 @@ def difference_rows(results: xarray.DataTree) -> Rows:
                     max(0, min(8, 1 - math.floor(math.log10(d["sem"])))) if d["sem"] > 1e-12 else 3
                 )
                 mean, low, high = (f"{d[part]:+.{places}f}" for part in ("mean", "low", "high"))
-                verdict = (
-                    "higher"
-                    if d["low"] > 1e-12
-                    else "lower"
-                    if d["high"] < -1e-12
-                    else "within chance"
-                )
+                verdict = _VERDICTS[(d["low"] > 1e-12) - (d["high"] < -1e-12)]
                 rows.append([key, name, mean, f"{low} to {high}", verdict])
     return rows
 

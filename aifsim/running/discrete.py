@@ -20,7 +20,9 @@ TIE = 1e-12  # actions whose probabilities are this close are equally good
 def _compile_choice(model: Model, choice: str) -> Program:
     """(probabilities, uniform number, last tick) -> (actions, their marginals, the joint)."""
     circuit = Circuit()
-    joint, uniform, last = circuit.input(model.actions.shape[1]), circuit.input(1), circuit.input(1)
+    joint = circuit.input(model.actions.shape[1])
+    uniform = circuit.input(1)
+    last = circuit.input(1)
     weights = joint if choice == "sample" else joint > joint.max() - TIE
     chosen = weights.sample(uniform * weights.sum())
     actions = last.choose(-1.0, circuit.lookup(model.actions.T.astype(float), chosen))

@@ -18,8 +18,7 @@ _STEPS = np.polynomial.Polynomial.fromroots(-np.arange(1.0, 7.0))  # (x + 1)…(
 
 
 def _digamma_gap(x: Rows) -> Rows:
-    """ψ(x + 1) − ln x: six steps of the recurrence, as one ratio, and then the asymptotic
-    series."""
+    """ψ(x + 1) − ln x: six steps of the recurrence as one ratio, then the asymptotic series."""
     circuit, x = x.circuit, x.minimum(1e15)
     inverse = 1.0 / (far := x + 7.0)
     powers, squares = [circuit.rows(np.ones(x.shape)), x], [inverse * inverse]
@@ -186,10 +185,8 @@ class Learner:
                 scaled = Tensor.of(circuit, ratio, _next(cluster)).normalised()[0]
                 keep = (*parents, *_next((variable.name,)))
                 cells = Elimination([*self._step(cluster, numbers, controls), scaled], keep).result
-                evidence, due = (
-                    cells.rows(keep).reshape(-1, variable.size),
-                    informed * (clock > 0.0),
-                )
+                evidence = cells.rows(keep).reshape(-1, variable.size)
+                due = informed * (clock > 0.0)
             elif item.kind == "initial":
                 origins[item], first = self._trace_back(
                     item, origins[item], numbers, controls, clock

@@ -91,10 +91,8 @@ class Simulation:
         }
         if "policies" in self.scenario.settings.record and agent.planner:
             notes["agent"] += 3 * agent.planner.facts().get("policies", 0)
-        actions, decisions = (
-            len(world.controls) / 2,
-            sum(getattr(c, "size", 1) for c in world.controls),
-        )
+        actions = len(world.controls) / 2
+        decisions = sum(getattr(c, "size", 1) for c in world.controls)
         rows = {
             "states": len(world.factors) / 2,
             "observations": len(world.modalities) / 2,
@@ -135,15 +133,13 @@ class Simulation:
             mend = 'Use fewer runs or ticks, or keep less, as with run.record = ["metrics"].'
             raise self.scenario.entry["run"].error(
                 f"the results would take about {memory(max(kept, self.trace_bytes()))}, past the "
-                "limit of "
-                f"{memory(limits.RECORDED_BYTES)}. "
+                f"limit of {memory(limits.RECORDED_BYTES)}. "
                 + (mend if self.trace_bytes() <= limits.RECORDED_BYTES else "Use fewer ticks."),
                 LimitError,
             )
 
     def plan(self, runs: int, jobs: int | None) -> tuple[int, int]:
-        """The lanes of a batch, and the threads. Threads help only where Python is out of the
-        loop."""
+        """The lanes of a batch, and the threads, which help only with Python out of the loop."""
         if jobs is not None and jobs < 1:
             raise DataError(f"jobs must be 1 or more, not {jobs}.")
         jobs = jobs or (cores() if self.replayed else 1)
@@ -173,7 +169,10 @@ class Simulation:
         progress: Callable[[float], None] = lambda share: None,
     ) -> Gathered:
         lanes, threads = self.plan(len(runs), jobs)
-        gathered, lock, stop, done = Gathered(), threading.Lock(), threading.Event(), 0
+        gathered = Gathered()
+        lock = threading.Lock()
+        stop = threading.Event()
+        done = 0
 
         spares: dict[int, dict[str, Array]] = {}
 

@@ -26,9 +26,7 @@ _KEPT_BYTES = 2**25
 
 
 class Passed(NamedTuple):
-    log_evidence: (
-        Array  # (tick,): of each tick's readings, given those before; valid until the next pass
-    )
+    log_evidence: Array  # of each tick's readings, given those before; valid until the next pass
     series: Array  # (tick, row): stacked marginals, or each factor's index on the path
     counts: Array = np.empty(0)
 
@@ -37,8 +35,7 @@ def check_size(ticks: int, rows: int) -> None:
     if (size := 8 * ticks * rows) > limits.RECORDED_BYTES:
         raise LimitError(
             f"{ticks:,} ticks would take {memory(size)}, past the limit of "
-            f"{memory(limits.RECORDED_BYTES)}. "
-            "Use fewer ticks, or only filter."
+            f"{memory(limits.RECORDED_BYTES)}. Use fewer ticks, or only filter."
         )
 
 
@@ -57,8 +54,7 @@ class Exact:
         return self._programs[key]
 
     def _scratch(self, name: str, ticks: int, rows: int) -> Array:
-        """An array that the next pass overwrites. Fresh memory costs as much as a small model's
-        sums."""
+        """An array that the next pass overwrites: fresh memory costs as much as the sums."""
         kept = vars(self._thread)
         if len(cells := kept.get(name, ())) < ticks * rows or not len(cells):
             cells = np.empty(ticks * rows)
@@ -70,12 +66,15 @@ class Exact:
         self, data: Recording, ring: Ring, joints: bool, marginals: bool
     ) -> tuple[Array, Array, Array]:
         """Log evidence, joints after a spare first row, and marginals."""
-        resets, ticks, states = len(data.starts) > 1, len(data), self.model.joint_states
+        resets = len(data.starts) > 1
+        ticks = len(data)
+        states = self.model.joint_states
         program = self._program(ring, "forward", resets, joints, marginals)
         check_size(ticks, states * joints + self._width)
         kept = self._scratch("joints", ticks + 1, states * joints)
         kept[0] = 1.0
-        logs, rows = self._scratch("logs", ticks, 1), np.empty((ticks, self._width * marginals))
+        logs = self._scratch("logs", ticks, 1)
+        rows = np.empty((ticks, self._width * marginals))
         inputs = [
             data.readings,
             data.applied,
@@ -140,10 +139,8 @@ class Exact:
     def smooth(self, data: Recording, counted: Sequence[Table] = ()) -> Passed:
         ring, logs, joints, _ = self._safely_forward(data, True, False)
         ring, resets = ring if ring.on_logs else Ring.PLAIN, len(data.starts) > 1
-        program, marginals = (
-            self._program(ring, "backward", resets, tuple(counted)),
-            np.empty((len(data), self._width)),
-        )
+        program = self._program(ring, "backward", resets, tuple(counted))
+        marginals = np.empty((len(data), self._width))
         first = data.flags(data.starts) if resets or counted else marginals[:, :0]
         inputs = [
             joints[1:],

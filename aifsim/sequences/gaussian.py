@@ -52,7 +52,8 @@ class Linear:
     @functools.cached_property
     def _forward(self) -> Program:
         model, circuit = self.model, Circuit()
-        (mean, cov), readings = self._belief(circuit), circuit.input(len(model.readings))
+        (mean, cov) = self._belief(circuit)
+        readings = circuit.input(len(model.readings))
         control, last = self._action(circuit)
         step = model.conditioning(cov, readings)
         mean, surprise, impossible = model.updated_mean(mean, readings, step.gain, step.whitening)
@@ -67,7 +68,8 @@ class Linear:
     @functools.cached_property
     def _backward(self) -> Program:
         model, circuit = self.model, Circuit()
-        (later_mean, later_cov), (mean, cov) = self._belief(circuit), self._belief(circuit)
+        (later_mean, later_cov) = self._belief(circuit)
+        (mean, cov) = self._belief(circuit)
         control, last = self._action(circuit)
         gain = self._smoothing_gain(cov)
         shrink = np.eye(self._size) - matmul(gain, model.A)
@@ -94,7 +96,8 @@ class Linear:
     @functools.cached_property
     def _forward_gains(self) -> Program:
         model, circuit = self.model, Circuit()
-        cov, readings = self._belief(circuit)[1], circuit.rows(np.zeros(len(model.readings)))
+        cov = self._belief(circuit)[1]
+        readings = circuit.rows(np.zeros(len(model.readings)))
         step = model.conditioning(model.predicted_cov(cov), readings)
         return circuit.compile(step.gain, *step.whitening)
 
@@ -174,7 +177,8 @@ class Linear:
         if head < len(data):
             tail = smoothed(slice(-head, None), beliefs[-1])
             if self._has_settled(tail[::-1]):
-                program, middle = self._settled_backward(beliefs[head]), slice(head, -head)
+                program = self._settled_backward(beliefs[head])
+                middle = slice(head, -head)
                 rest = [beliefs[middle, : self._size], data.actions[middle]]
                 self._carry(program, tail[0], rest, beliefs[middle], reverse=True)
                 beliefs[:head], beliefs[-head:] = smoothed(slice(head), beliefs[head]), tail

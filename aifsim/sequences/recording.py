@@ -77,8 +77,7 @@ class Recording:
         return applied
 
     def inserted(self, before: Array) -> Recording:
-        """With a blank tick before each of these; one before a trial's start ends the trial
-        before."""
+        """With a blank tick before each of these. At a trial's start it joins the last trial."""
 
         def moved(ticks: Any) -> Any:
             return ticks + np.searchsorted(before, ticks, "right")
@@ -180,8 +179,7 @@ def read_recording(
         for trial, column in np.argwhere((readings[starts] >= 0) & model.needs_action)[:1]:
             raise DataError(
                 f"{recording.place(starts[trial])}: {names[column]} depends on the action before "
-                "it, and "
-                "there is none. "
+                "it, and there is none. "
                 + (
                     "Fill it in."
                     if acts_first

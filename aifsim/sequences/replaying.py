@@ -114,8 +114,7 @@ class Replaying:
         free: Mapping[str, Array] | None = None,
         jobs: int | None = None,
     ) -> dict[str, Array]:
-        """(row, tick, lane) histories. New values of `free` change numbers, and nothing is
-        rebuilt."""
+        """(row, tick, lane) histories. New values of `free` rebuild nothing."""
         scenario = self.scenario
         if free:
             scenario = copy.copy(scenario)

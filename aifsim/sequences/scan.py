@@ -92,10 +92,8 @@ def scan(
 
     The state has `totals` more rows than `start`. They only add up, and their sums are returned.
     """
-    ticks, work = (
-        len(inputs[0]),
-        _Pass(program, [np.ascontiguousarray(a) for a in inputs], outputs, reverse),
-    )
+    ticks = len(inputs[0])
+    work = _Pass(program, [np.ascontiguousarray(a) for a in inputs], outputs, reverse)
     wide = 2 * codes.WIDE * (1 + (ticks > 2**17)) if program.runs_wide else 2
     attempts = [(wide, min(256, ticks // wide // 4)), (wide, ticks // wide // 2)]
     with concurrent.futures.ThreadPoolExecutor() as pool:

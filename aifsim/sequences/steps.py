@@ -28,16 +28,14 @@ def _fixed(table: Table) -> Table:
 
 
 class Steps:
-    """Builds one program. Its first input is the state; the order of the others is in each
-    method."""
+    """Builds one program. Its first input is the state; each method lists the others."""
 
     def __init__(self, model: Model, ring: Ring) -> None:
         if (states := model.joint_states) > limits.JOINT_STATES:
             raise LimitError(
                 f"exact inference would keep {amount(states)} joint states ({memory(8 * states)} "
-                "a copy), past "
-                f"the limit of {limits.JOINT_STATES:,}. Filter with --inference clustered or "
-                "mean-field."
+                f"a copy), past the limit of {limits.JOINT_STATES:,}. Filter with --inference "
+                "clustered or mean-field."
             )
         self.model, self.ring, self.circuit = model, ring, Circuit()
         self.names = tuple(factor.name for factor in model.factors)
@@ -102,8 +100,11 @@ class Steps:
 
     def forward(self, resets: bool, joints: bool, marginals: bool) -> Program:
         """prior, readings, applied, actions, last -> next prior, log evidence, joint, marginals"""
-        prior, readings = self._joint(), self.model.indices(self.circuit, self.model.modalities)
-        applied, actions, last = self._actions(), self._actions(), self.circuit.input(int(resets))
+        prior = self._joint()
+        readings = self.model.indices(self.circuit, self.model.modalities)
+        applied = self._actions()
+        actions = self._actions()
+        last = self.circuit.input(int(resets))
         weighed = self._product([prior, *self._likelihoods(readings)], self.names, applied)
         posterior, log_evidence = weighed.normalised(self.ring, self.names)
         later = list(self._later.values())
@@ -124,8 +125,10 @@ class Steps:
             table.variable.size * math.prod(p.size for p in table.parents) for table in counted
         ]
         message, *counts = circuit.inputs([model.joint_states, *sizes])
-        filtered, before = self._joint(), circuit.input(model.joint_states * bool(counted))
-        readings, applied = model.indices(circuit, model.modalities), self._actions()
+        filtered = self._joint()
+        before = circuit.input(model.joint_states * bool(counted))
+        readings = model.indices(circuit, model.modalities)
+        applied = self._actions()
         first = circuit.input(int(resets or bool(counted)))
         smoothed, log_total = contract(filtered, self._joint(message), self.names, ring).normalised(
             ring, self.names
@@ -175,8 +178,7 @@ class Steps:
         return rows.exp() if self.ring.on_logs else rows
 
     def trace_back(self, resets: bool) -> Program:
-        """the next values, best scores, actions, first -> these values, twice. -1 is "none
-        next"."""
+        """next values (-1 for none), best scores, actions, first -> these values, twice"""
         model, circuit = self.model, self.circuit
         following, best = circuit.input(len(self.names)), self._joint()
         actions, first = self._actions(), circuit.input(int(resets))

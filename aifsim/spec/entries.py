@@ -30,17 +30,15 @@ class Text(str):
         return self.copy or self.folder / self
 
 
+def _step(key: str | int) -> str:
+    if isinstance(key, int):
+        return f"[{key}]"
+    return f".{key}" if re.fullmatch(r"[\w-]+", key) else f'."{key}"'
+
+
 def key_path(keys: Sequence[str | int]) -> str:
     """As TOML writes it, with [n] for a list's items."""
-    quoted = (
-        f"[{key}]"
-        if isinstance(key, int)
-        else f".{key}"
-        if re.fullmatch(r"[\w-]+", key)
-        else f'."{key}"'
-        for key in keys
-    )
-    return "".join(quoted).removeprefix(".")
+    return "".join(map(_step, keys)).removeprefix(".")
 
 
 def describe(value: Any) -> str:

@@ -222,10 +222,8 @@ def load(
         return source.with_overrides(overrides or {})
     found = registry(plugins)
     if isinstance(source, Mapping):
-        name, document = (
-            "spec",
-            extended(plain({"format": 1, **source}, "spec", Path.cwd()), "spec", found),
-        )
+        name = "spec"
+        document = extended(plain({"format": 1, **source}, "spec", Path.cwd()), "spec", found)
     else:
         name, document = os.fspath(source), read_document(Path(source), found)
     return Spec(document, name, found, _parse(overrides or {}))

@@ -1,5 +1,4 @@
-"""The one way in which a spec is changed: by `extends`, scenarios, `--set`, sweeps and the
-world."""
+"""The one way to change a spec: for `extends`, scenarios, `--set`, sweeps and the world."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias

@@ -67,15 +67,14 @@ def with_tables(scenario: Scenario, arrays: Mapping[str, Array], counts: bool = 
     """
     model, document = scenario.model, scenario.document
     world = lookup(document, ("environment", "model")) or {}
-    ours, theirs = (
-        _declarations(scenario, document),
-        _declarations(scenario, overlay(document, world)),
-    )
+    ours = _declarations(scenario, document)
+    theirs = _declarations(scenario, overlay(document, world))
     for label, cells in arrays.items():
         name = label if label in ours else label.removesuffix("_initial")
         (keys, entry), variable = ours[name], model.variables[name]
         key = "initial" if name != label else "habit" if variable.role == "control" else "table"
-        parents, totals = model.tables[name].parents if key == "table" else (), cells.sum(axis=-1)
+        parents = model.tables[name].parents if key == "table" else ()
+        totals = cells.sum(axis=-1)
         changes = {key: written_table(cells / totals[..., None], parents, variable)}
         if parents and not entry["depends_on"]:
             changes["depends_on"] = [_own(entry)]

@@ -65,7 +65,8 @@ class SampledModel(aifsim.Environment):
 
         def inputs(draws: int) -> tuple[Circuit, Rows, Rows, dict[str, Rows]]:
             circuit = Circuit()
-            uniform, numbers = circuit.input(draws), circuit.input(model.numbers.size)
+            uniform = circuit.input(draws)
+            numbers = circuit.input(model.numbers.size)
             values = model.indices(circuit, model.factors) | model.indices(circuit, model.controls)
             values["tick"] = circuit.input(1)[0]
             values["trial"] = circuit.input(1)[0].minimum(model.timing.trials - 1.0)

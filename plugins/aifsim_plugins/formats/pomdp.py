@@ -15,22 +15,8 @@ from aifsim_plugins.formats.tokens import Tokens
 _NAME = r"[A-Za-z][\w-]*+"
 _TOKEN = rf"{_NAME}|(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 _HEADER = ("discount", "values", "states", "actions", "observations")
-_RESERVED = {
-    *_HEADER,
-    *[
-        "T",
-        "O",
-        "R",
-        "uniform",
-        "identity",
-        "reward",
-        "cost",
-        "start",
-        "include",
-        "exclude",
-        "reset",
-    ],
-}
+_KEYWORDS = ("uniform", "identity", "reward", "cost", "start", "include", "exclude", "reset")
+_RESERVED = {*_HEADER, *_KEYWORDS, "T", "O", "R"}
 _WRITES = 2**29  # cells that a file's statements may set between them, wildcards included
 _EVERY = slice(None)
 Index = int | slice
@@ -45,13 +31,10 @@ class _Reader:
             tokens.expect(":")
             if key in header:
                 raise tokens.error(f"`{key}` is given twice")
-            header[key] = (
-                self._number()
-                if key == "discount"
-                else tokens.take()
-                if key == "values"
-                else self._items(key)
-            )
+            if key == "discount":
+                header[key] = self._number()
+            else:
+                header[key] = tokens.take() if key == "values" else self._items(key)
         for key in (key for key in ("discount", "states", "actions") if key not in header):
             raise tokens.error(
                 f"the header has no `{key}:`, which must come before {tokens.peek()[:20]!r}"
@@ -59,10 +42,8 @@ class _Reader:
         if (values := header.get("values", "reward")) not in ("reward", "rewards", "cost"):
             raise tokens.error(f"`values` is reward or cost, not {values[:40]!r}")
         self.discount, self.sign = header["discount"], -1 if values == "cost" else 1
-        self.state, self.action = (
-            Variable("state", header["states"]),
-            Variable("action", header["actions"]),
-        )
+        self.state = Variable("state", header["states"])
+        self.action = Variable("action", header["actions"])
         self.is_mdp = "observations" not in header
         self.reading = Variable("observation", header.get("observations", (0,)))
         states, actions = self.state.size, self.action.size
@@ -194,13 +175,9 @@ class _Reader:
             self._charge(len(rows) * (1 + self.reading.size))
             for index, column in ((a, action), (s, state), (later, after)):
                 rows = rows if index is _EVERY else rows[column[rows] == index]
-            cells[rows, seen] = (
-                values[state[rows], after[rows]]
-                if values.ndim == 3
-                else values[after[rows]]
-                if values.ndim == 2
-                else values
-            )
+            # A matrix has an axis for the next state, and a whole table one for the state too.
+            axes = {2: (after,), 3: (state, after)}.get(values.ndim, ())
+            cells[rows, seen] = values[tuple(column[rows] for column in axes)]
         with np.errstate(all="ignore"):  # a bad row is refused, by name, when the spec is read
             moves, senses = (
                 np.nan_to_num(table / table.sum(axis=-1, keepdims=True))
@@ -295,12 +272,10 @@ class Pomdp(aifsim.Format):
             (table.over(parents) for table in model.rewards.values()),
             np.zeros((*moves.shape[:2], 1)),
         )
+        anything = "*" if is_mdp else "* : *"
         for kind, table in (("T", moves), ("O", senses * (not is_mdp)), ("R", R)):
             for (a, s, k), value in zip(
                 np.argwhere(table), table[table != 0].tolist(), strict=True
             ):
-                lines.append(
-                    f"{kind}: {a} : {s} : {k if kind != 'R' else '*' if is_mdp else '* : *'} "
-                    f"{value!r}"
-                )
+                lines.append(f"{kind}: {a} : {s} : {anything if kind == 'R' else k} {value!r}")
         return "\n".join(lines) + "\n"

@@ -60,7 +60,8 @@ class XmlBif(aifsim.Format):
             )
         entries: dict[str, dict[str, Any]] = {}
         for element in _children(networks[0], "DEFINITION", "PROBABILITY"):
-            name, given = single(element, "FOR", "a <DEFINITION>"), _texts(element, "GIVEN")
+            name = single(element, "FOR", "a <DEFINITION>")
+            given = _texts(element, "GIVEN")
             for unknown in (n for n in (name, *given) if n not in variables):
                 raise error(
                     f"there is no variable {unknown!r}. {aifsim.suggest(unknown, variables)}"
@@ -113,17 +114,12 @@ class XmlBif(aifsim.Format):
                 ElementTree.SubElement(parent, tag).text = text
 
         add(network, "NAME", "unknown")
+        kinds = dict.fromkeys(model.rewards, "utility") | dict.fromkeys(model.controls, "decision")
         for variable in (
             *model.variables.values(),
             *(table.variable for table in model.rewards.values()),
         ):
-            kind = (
-                "utility"
-                if variable.name in model.rewards
-                else "decision"
-                if variable.name in model.controls
-                else "nature"
-            )
+            kind = kinds.get(variable.name, "nature")
             element = ElementTree.SubElement(network, "VARIABLE", TYPE=kind)
             add(element, "NAME", variable.name)
             add(element, "OUTCOME", *variable.labels)
@@ -136,13 +132,9 @@ class XmlBif(aifsim.Format):
                 element = ElementTree.SubElement(network, "DEFINITION")
                 add(element, "FOR", name)
                 add(element, "GIVEN", *(parent.name for parent in parents))
-                add(
-                    element,
-                    "TABLE",
-                    *[" ".join(map(repr, tables[name].array().ravel().tolist()))]
-                    if name in tables
-                    else [],
-                )
+                if name in tables:
+                    cells = tables[name].array().ravel().tolist()
+                    add(element, "TABLE", " ".join(map(repr, cells)))
         ElementTree.indent(root)
         return (
             '<?xml version="1.0" encoding="UTF-8"?>\n'

@@ -25,7 +25,8 @@ class JointFilter(aifsim.Inference):
         self.footprint = 32 * sum(self.forest.sizes)
         self.noted_rows = int(self.is_exact)
         self._joints: dict[Scope, Program] = {}
-        self._initial, self._update = self._compile_initial(), self._compile_update()
+        self._initial = self._compile_initial()
+        self._update = self._compile_update()
         belief, numbers, actions = self._inputs(circuit := Circuit())
         moved = [belief.predicted(c, numbers, actions, Ring.GUARDED) for c in self.forest.clusters]
         self._predict = circuit.compile(Belief(self.forest, moved).rows())
@@ -33,7 +34,8 @@ class JointFilter(aifsim.Inference):
         self._marginals = circuit.compile([belief.over((f.name,)).rows() for f in model.factors])
 
     def _inputs(self, circuit: Circuit) -> tuple[Belief, Rows, dict[str, Tensor]]:
-        belief, numbers = self.forest.read(circuit), circuit.input(self.model.numbers.size)
+        belief = self.forest.read(circuit)
+        numbers = circuit.input(self.model.numbers.size)
         vectors = self.model.one_hot(self.model.indices(circuit, self.model.controls))
         return belief, numbers, {name: Tensor.of(circuit, v, [name]) for name, v in vectors.items()}
 
@@ -106,8 +108,7 @@ class JointFilter(aifsim.Inference):
     def _absorbed(
         self, belief: Belief, inside: list[list[Tensor]], across: list[Tensor]
     ) -> tuple[Belief, Rows]:
-        """The belief times the likelihoods, projected back onto the clusters; and the log
-        evidence."""
+        """The belief times the likelihoods, projected onto the clusters; and the log evidence."""
         potentials, scales = [], []
         for index, (cluster, pieces) in enumerate(zip(self.forest.clusters, inside, strict=True)):
             potential = belief.conditional(index)

@@ -7,8 +7,10 @@ from aifsim import Array, Circuit, Gaussian, LinearModel, Update, Whitening
 
 
 class Kalman(aifsim.Inference):
-    """The exact belief of a linear-Gaussian model. Runs that miss the same readings share a
-    covariance."""
+    """The exact belief of a linear-Gaussian model.
+
+    Runs that miss the same readings share a covariance.
+    """
 
     kinds = ("gaussian",)
     replayable = True
@@ -24,7 +26,9 @@ class Kalman(aifsim.Inference):
             [step.cov], [step.gain], [step.whitening.rotation], step.whitening.variances
         )
         circuit = Circuit()
-        mean, readings, gain = circuit.input(n), circuit.input(q), circuit.input(n, q)
+        mean = circuit.input(n)
+        readings = circuit.input(q)
+        gain = circuit.input(n, q)
         whitening = Whitening(circuit.input(q, q), circuit.input(q))
         self._update_mean = circuit.compile(
             *model.updated_mean(mean, readings, gain, whitening), whole=[2]

@@ -205,8 +205,7 @@ def _supported(
     ruling: Mapping[Table, Rows],
     circuit: Circuit,
 ) -> tuple[dict[str, Rows], Rows]:
-    """Log priors, with -inf for each value that no possible case of the other parents allows;
-    and whether every reading still has a case that explains it.
+    """Log priors, -inf where no case allows the value; and whether the readings are possible.
 
     `ruling` has, for each table with zeros, which leaves allow the reading.
     Cases are counted, not weighed, so no belief is too small to matter.
@@ -228,6 +227,7 @@ def _supported(
         name: (p if narrowed[name] is support[name] else p * narrowed[name]).log()
         for name, p in priors.items()
     }
-    return logs, circuit.join([0.0, circuit.join(checks).equals(0.0)]).max().equals(
-        0.0
-    ) if checks else circuit.rows(1.0)
+    if not checks:
+        return logs, circuit.rows(1.0)
+    failed = circuit.join([0.0, circuit.join(checks).equals(0.0)]).max()
+    return logs, failed.equals(0.0)

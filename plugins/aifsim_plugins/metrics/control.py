@@ -36,8 +36,7 @@ class Cost(_GaussianMetric):
 
 
 class EstimationError(_GaussianMetric):
-    """The root mean square, over ticks, of the distance from the belief's mean to the true
-    state."""
+    """The root mean square distance from the belief's mean to the true state."""
 
     between = ("beliefs/mean", "states")
 
@@ -49,7 +48,6 @@ class EstimationError(_GaussianMetric):
 
 
 class ControlGap(EstimationError):
-    """The root mean square, over ticks, of the distance from the agent's control to the
-    reference's."""
+    """The root mean square distance from the agent's control to the reference's."""
 
     between = ("actions", "reference/actions")

@@ -37,8 +37,7 @@ class ClosedLoop(Lookahead):
     def scores(
         self, beliefs: Array, numbers: Array, clock: Array, step: int, ahead: Array | None = None
     ) -> tuple[Array, Array]:
-        """(action, node) scores, and (reading, action, node) chances unless this is the last
-        step."""
+        """(action, node) scores and, before the last step, (reading, action, node) chances."""
         forecaster = self._inner if step + 1 < self.horizon else self._last
         answers, _ = forecaster.expand(
             forecaster.root(beliefs),

@@ -56,7 +56,8 @@ class Lookahead(aifsim.Planner):
         logits = circuit.input(self.width) + circuit.input(self.width) + log_habit
         positions = np.full(model.actions.shape[1], self.width)
         positions[self.scorer.allowed] = np.arange(self.width)
-        decision, clock = circuit.join([logits.softmax()[0], 0.0])[positions], circuit.input(1)
+        decision = circuit.join([logits.softmax()[0], 0.0])[positions]
+        clock = circuit.input(1)
         if options.wander:
             aimless = at_random(model, options.wander_allowed or options.allowed)
             decision = (clock < float(options.wander)).choose(aimless, decision)
@@ -91,7 +92,8 @@ class Lookahead(aifsim.Planner):
         )
         if not idle.any():
             return logits(belief, batch)
-        result, lanes = np.zeros((self.width, batch.lanes)), np.flatnonzero(idle[0] == 0)
+        result = np.zeros((self.width, batch.lanes))
+        lanes = np.flatnonzero(idle[0] == 0)
         if len(lanes):
             arrays = {
                 key: getattr(batch, key).take(lanes, axis=-1)

@@ -37,10 +37,8 @@ class TreeSearch(ClosedLoop):
         return {"nodes": self.options.simulations}
 
     def values(self, belief: Array, batch: Batch) -> Array:
-        trees, stream = (
-            _Trees(self, belief, batch),
-            batch.stream.fork(int(batch.tick[0, 0]), batch.runs),
-        )
+        trees = _Trees(self, belief, batch)
+        stream = batch.stream.fork(int(batch.tick[0, 0]), batch.runs)
         for _ in range(self.options.simulations):
             if trees.solved[0].all():
                 break
@@ -90,17 +88,14 @@ class _Trees:
 
     def _add(self, beliefs: Array, runs: Array, steps: Array, uniform: Array) -> None:
         planner, node = self._planner, self._count
-        numbers, clock = (
-            self._batch.numbers.take(runs, axis=1),
-            self._batch.clock.take(runs, axis=1),
-        )
+        numbers = self._batch.numbers.take(runs, axis=1)
+        clock = self._batch.clock.take(runs, axis=1)
         scores, chances = planner.scores(beliefs, numbers, clock, 0, planner.at(steps))
         self._beliefs[node, runs], self._scores[node, runs] = beliefs.T, scores.T
         if len(chances):
             self._chances[node, runs] = chances.T
         self.solved[node, runs] = leaves = steps + 1 == planner.horizon
-        # Until an action is tried, what follows it is taken to be what followed the rollout's
-        # first.
+        # Until an action is tried, the rest of the rollout stands in for what follows it.
         later = (
             planner.rollout(beliefs, numbers, clock, steps, uniform) - scores.max(axis=0)
             if not leaves.all()
@@ -112,7 +107,9 @@ class _Trees:
     def simulate(self, uniform: Array) -> None:
         planner = self._planner
         runs: Array = np.flatnonzero(~self.solved[0])
-        nodes, path, ends = np.zeros(len(runs), np.int64), list[tuple[Array, Array, Array]](), []
+        nodes = np.zeros(len(runs), np.int64)
+        path = list[tuple[Array, Array, Array]]()
+        ends = []
         while len(runs):
             actions, readings = self._select(nodes, runs, uniform[len(path), runs])
             path.append((nodes, runs, actions))

@@ -52,8 +52,7 @@ class _Backward:
             if not np.abs(now).max() < 1e140:
                 raise aifsim.SpecError(
                     "the cost to go grows past 1e140 within the horizon: the controls cannot "
-                    "steady "
-                    "this system. Check system.B, or shorten the horizon."
+                    "steady this system. Check system.B, or shorten the horizon."
                 )
 
 
@@ -99,16 +98,14 @@ class FreeEnergy(aifsim.Planner):
     def __init__(self, model: LinearModel, options: Options, inference: aifsim.Inference) -> None:
         super().__init__(model, options, inference)
         strength, circuit = options.lambda_, Circuit()
-        plan, n, p = (
-            _Backward(model, options.horizon, strength),
-            len(model.states),
-            len(model.controls),
-        )
-        cov, identity = Rows(circuit, np.pad(circuit.input(n, n).ids, (0, 1))), np.eye(n + 1)
+        plan = _Backward(model, options.horizon, strength)
+        n = len(model.states)
+        p = len(model.controls)
+        cov = Rows(circuit, np.pad(circuit.input(n, n).ids, (0, 1)))
+        identity = np.eye(n + 1)
 
         def soften(cost: Array, spread: Rows) -> tuple[Array, Whitening]:
-            """L and Y, where (I + λ·cost·spread)⁻¹·cost = L·Y⁻¹·L'. Y is symmetric, as that is
-            not."""
+            """L and a symmetric Y, where (I + λ·cost·spread)⁻¹·cost = L·Y⁻¹·L'."""
             root = aifsim.square_root(cost)
             return root, Whitening.of(matmul(strength * root.T, spread, root) + identity)
 
@@ -130,11 +127,9 @@ class FreeEnergy(aifsim.Planner):
         self._gains = circuit.compile([gain[:, :n]], [spread], [gain], [weights], constant)
 
         circuit = Circuit()
-        offset, gain, weights = (
-            _offset(model, circuit),
-            circuit.input(p, n + 1),
-            circuit.input(n + 1, n + 1),
-        )
+        offset = _offset(model, circuit)
+        gain = circuit.input(p, n + 1)
+        weights = circuit.input(n + 1, n + 1)
         white = matmul(weights, offset)
         self._control = circuit.compile(
             -matmul(gain, offset), circuit.dot(white, white) * 0.5 + circuit.input(1)

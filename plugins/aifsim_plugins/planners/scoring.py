@@ -45,7 +45,8 @@ def allowed_actions(model: Model, allowed: aifsim.Entry | None) -> Array:
 
 def at_random(model: Model, allowed: aifsim.Entry | None) -> Array:
     """Equal probabilities for the allowed joint actions."""
-    decision, indices = np.zeros(model.actions.shape[1]), allowed_actions(model, allowed)
+    decision = np.zeros(model.actions.shape[1])
+    indices = allowed_actions(model, allowed)
     decision[indices] = 1 / len(indices)
     return decision
 
@@ -181,10 +182,8 @@ class _Step:
         )
 
     def _utility(self, table: Table, predicted: Rows) -> Rows:
-        circuit, logs = (
-            predicted.circuit,
-            self._scorer.model.log_preferences[table.name].read(self._numbers),
-        )
+        circuit = predicted.circuit
+        logs = self._scorer.model.log_preferences[table.name].read(self._numbers)
         if isinstance(logs, np.ndarray) and (logs == logs.flat[0]).all():
             return circuit.rows(logs.flat[0])
         return circuit.dot(

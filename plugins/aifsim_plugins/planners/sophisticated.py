@@ -114,9 +114,8 @@ class Sophisticated(ClosedLoop):
         if self.options.backup == "best":
             later = values.max(axis=0)
         else:
-            later = (np.exp(values - log_sum(values)) * np.maximum(values, -1e300)).cumsum(axis=0)[
-                -1
-            ]
+            shares = np.exp(values - log_sum(values))
+            later = (shares * np.maximum(values, -1e300)).cumsum(axis=0)[-1]
         weights, branch = chances[reading, action, node] * possible, action * scores.shape[1] + node
         mass, gain = (
             np.bincount(branch, w, scores.size).reshape(scores.shape)

@@ -29,7 +29,9 @@ class VariableElimination(aifsim.Query):
         pending = (
             [name for name in reversed(network.order) if name in set(hidden)] if hidden else []
         )
-        posteriors, steps, log_evidence = dict[tuple[str, ...], aifsim.Array](), [], None
+        posteriors = dict[tuple[str, ...], aifsim.Array]()
+        steps = []
+        log_evidence = None
         while pending or log_evidence is None:
             relevant = network.ancestors([*evidence, *(pending if request.joint else pending[:1])])
             served = [name for name in pending if name in relevant]

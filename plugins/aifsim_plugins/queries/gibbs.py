@@ -22,9 +22,8 @@ class Gibbs(aifsim.Query):
 
     @attrs.frozen
     class Options(SamplingOptions):
-        burn_in: int = attrs.field(
-            default=200, validator=[ge(0), le(aifsim.limits.COUNT)]
-        )  # sweeps
+        # In sweeps.
+        burn_in: int = attrs.field(default=200, validator=[ge(0), le(aifsim.limits.COUNT)])
 
     def answer(self, request: Request) -> Answer:
         network, evidence = self.model, request.evidence
@@ -32,7 +31,8 @@ class Gibbs(aifsim.Query):
         hidden = [name for name in names if name not in evidence]
         state = self._starts(names, hidden, evidence)
         blocks = self._blocks(names, hidden, evidence)
-        sweep, scopes = self._compile(names, hidden, blocks, evidence), scopes_of(request, network)
+        sweep = self._compile(names, hidden, blocks, evidence)
+        scopes = scopes_of(request, network)
         if sum(scopes.values()) > 2**18:
             raise aifsim.DataError("this joint has too many cases to count. Name fewer variables.")
         stream = aifsim.Stream(self.options.seed, "gibbs", np.arange(_CHAINS))
@@ -85,9 +85,8 @@ class Gibbs(aifsim.Query):
                 ) > _BLOCK_CASES:
                     raise aifsim.DataError(
                         f"gibbs cannot be trusted here: zeros in the table of {name} and others "
-                        "tie "
-                        f"{len(joined)} variables ({aifsim.amount(cases)} cases) together, which "
-                        "may split "
+                        f"tie {len(joined)} variables ({aifsim.amount(cases)} cases) together, "
+                        "which may split "
                         'the chain. Use "likelihood-weighting" or an exact method.'
                     )
         return [
