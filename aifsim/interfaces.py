@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import attrs
 
-from aifsim.compute.replay import Array, Stream
+from aifsim.compute.replay import Array
+from aifsim.compute.streams import Stream
 from aifsim.errors import DataError
 from aifsim.model.forecast import Forecaster, PredictingForecaster, ProductJoints, Question
 

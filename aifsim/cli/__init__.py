@@ -14,7 +14,7 @@ import typer
 
 import aifsim
 from aifsim import files
-from aifsim.cli import models, questions, studies
+from aifsim.cli import fit, infer, models, query, studies
 from aifsim.errors import Error, Notice
 
 _GRACE_SECONDS = 0.4
@@ -29,7 +29,7 @@ app = typer.Typer(
 )
 for command in (
     *(studies.run, models.check, models.show, models.init, studies.explain),
-    *(questions.query, questions.infer, studies.fit, studies.sweep, studies.report),
+    *(query.query, infer.infer, fit.fit, studies.sweep, studies.report),
     *(models.convert, models.plugins),
 ):
     app.command()(command)

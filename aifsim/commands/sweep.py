@@ -6,7 +6,6 @@ import itertools
 import json
 import math
 import threading
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,20 +15,21 @@ import platformdirs
 import xarray
 
 from aifsim import limits
-from aifsim.cluster import Parcel, on_cluster
+from aifsim.cluster import on_cluster
 from aifsim.commands.run import silent
-from aifsim.compute.replay import Array, cores
-from aifsim.errors import DataError, LimitError, OutputError
-from aifsim.files import check_writable, replacing
+from aifsim.compute.replay import cores
+from aifsim.errors import DataError, LimitError
+from aifsim.files import check_writable
 from aifsim.interfaces import Progress
+from aifsim.results.checkpoints import Checkpoints, Point
+from aifsim.results.grids import coordinate, grid_groups
 from aifsim.results.labelling import assemble, description, provenance
 from aifsim.results.storage import save_results
 from aifsim.running.simulation import Simulation
 from aifsim.spec.documents import plain
 from aifsim.spec.loading import Spec, SpecLike, load
+from aifsim.spec.parcel import Parcel
 from aifsim.wording import amount, memory
-
-Point = dict[str, Array]  # each run's value, by "SCENARIO/METRIC"
 
 
 class _StoppedError(Exception):
@@ -69,68 +69,6 @@ def _locally(
             pool.shutdown(cancel_futures=True)
 
 
-class _Checkpoints:
-    """Finished points, each in a file named by all that went into it."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OutputError(
-                f"{folder}: cannot keep finished points here: {error.strerror}. Use --out."
-            ) from None
-
-    def read(self, key: str) -> Point | None:
-        try:
-            with np.load(self._folder / f"{key}.npz") as stored:
-                return {name: stored[f"arr_{k}"] for k, name in enumerate(stored["names"].tolist())}
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            return None
-
-    def write(self, key: str, point: Point) -> None:
-        with replacing(self._folder / f"{key}.npz") as temporary:
-            np.savez(temporary, *point.values(), names=np.array(list(point)))
-
-    def clear(self) -> None:
-        for path in self._folder.glob("*" + "[0-9a-f]" * 32 + ".npz"):
-            path.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            self._folder.rmdir()
-
-
-def _coordinate(values: Sequence[Any]) -> Array:
-    if all(
-        isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 2**63
-        for value in values
-    ):
-        return np.array(values)
-    return np.array([value if isinstance(value, str) else json.dumps(value) for value in values])
-
-
-def _labelled(
-    points: Sequence[Point],
-    varied: Mapping[str, Sequence[Any]],
-    name: str,
-    facts: Mapping[str, Any],
-) -> dict[str, xarray.Dataset]:
-    keys = dict.fromkeys(key for point in points for key in point if key.startswith(f"{name}/"))
-    runs = max(len(point[key]) for point in points for key in keys if key in point)
-    dims, variables = [key.replace("/", "_") for key in varied], {}
-    for key in keys:
-        cells = np.full((len(points), runs), np.nan)
-        for row, point in zip(cells, points, strict=True):
-            row[: len(point.get(key, ()))] = point.get(key, ())
-        variables[key.removeprefix(f"{name}/")] = (
-            (*dims, "run"),
-            cells.reshape(*map(len, varied.values()), runs),
-        )
-    coords = dict(zip(dims, map(_coordinate, varied.values()), strict=True)) | {
-        "run": np.arange(runs)
-    }
-    return {"": xarray.Dataset(coords=coords, attrs=facts), "metrics": xarray.Dataset(variables)}
-
-
 def sweep(
     spec: SpecLike,
     vary: Mapping[str, Iterable[Any]],
@@ -157,7 +95,7 @@ def sweep(
         for key, values in vary.items()
     }
     for key, values in varied.items():
-        if not values or len(set(map(str, _coordinate(values)))) < len(values):
+        if not values or len(set(map(str, coordinate(values)))) < len(values):
             raise DataError(f"give {key} one or more values, each of them once.")
     if not varied or (jobs is not None and jobs < 1):
         raise DataError(
@@ -187,7 +125,7 @@ def sweep(
         parcel = Parcel.of(point, files)
         parcels[parcel.digest(list(facts))] = parcel
     whole = Parcel.of(spec, files).digest(varied, list(facts))
-    store = _Checkpoints(
+    store = Checkpoints(
         Path(f"{out}.points")
         if out is not None
         else platformdirs.user_cache_path("aifsim") / "sweeps" / whole
@@ -209,7 +147,9 @@ def sweep(
     root = provenance(spec, next(iter(spec.scenarios.values())).settings.seed) | {
         "varied": json.dumps(varied)
     }
-    results = assemble({name: _labelled(points, varied, name, facts[name]) for name in facts}, root)
+    results = assemble(
+        {name: grid_groups(points, varied, name, facts[name]) for name in facts}, root
+    )
     if out is not None:
         save_results(results, out)
     store.clear()

@@ -10,8 +10,8 @@ from collections.abc import Collection, Sequence
 import attrs
 
 from aifsim import limits
-from aifsim.compute.circuit import Rows
 from aifsim.compute.ordering import find_order
+from aifsim.compute.rows import Rows
 from aifsim.compute.tensors import Dim, Ring, Tensor, contract
 from aifsim.errors import LimitError
 from aifsim.wording import amount, memory

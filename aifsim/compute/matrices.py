@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aifsim.compute.circuit import Rows
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 from aifsim.compute.tensors import Tensor, contract
 
 _NEGLIGIBLE = 4e-15  # a pivot this small beside its diagonal entry is rounding

@@ -8,7 +8,6 @@ Arrays are float64 or int32, with lanes on the last, contiguous axis.
 import contextlib
 import ctypes
 import functools
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -200,29 +199,3 @@ class Stopwatch:
     @property
     def seconds(self) -> float:
         return float(self._elapsed[0]) / 1e9
-
-
-class Stream:
-    """Random numbers for a batch. A lane's depend only on the seed, the role and its run."""
-
-    def __init__(self, seed: int, role: str, runs: Array) -> None:
-        digest = hashlib.blake2b(f"{seed} {role}".encode(), digest_size=8).digest()
-        self._state = np.array([int.from_bytes(digest, "little", signed=True), 0], np.int64)
-        self._runs = np.ascontiguousarray(runs, np.int64)
-
-    def fork(self, label: object, runs: Array) -> "Stream":
-        """A stream of its own for each label. Use one where the count of draws may vary."""
-        return Stream(int(self._state[0]), str(label), runs)
-
-    def uniform(self, rows: int) -> Array:
-        """(rows, lane) numbers in [0, 1)."""
-        return self._draw(rows, normal=False)
-
-    def normal(self, rows: int) -> Array:
-        return self._draw(rows, normal=True)
-
-    def _draw(self, rows: int, normal: bool) -> Array:
-        out = np.empty((rows, len(self._runs)))
-        fields = [address(self._state), address(self._runs), len(self._runs)]
-        launch(codes.DRAW, [*fields, address(out), rows, normal], (self._state, self._runs, out))
-        return out

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import attrs
 import numpy as np
 
-from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.circuit import Circuit
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 from aifsim.errors import DataError
 from aifsim.model.describing import Displayed
 from aifsim.model.numbers import Numbers, Quantity

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from aifsim.compute.circuit import ONE, ZERO, Circuit, Rows
+from aifsim.compute.circuit import ONE, ZERO, Circuit
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 from aifsim.compute.tensors import Ring
 from aifsim.model.tree import Tree
 

@@ -10,9 +10,10 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.circuit import Circuit
 from aifsim.compute.program import Program
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 from aifsim.model.dynamic import Model
 from aifsim.model.outcomes import Outcomes
 from aifsim.model.table import Table

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import attrs
 import numpy as np
 
-from aifsim.compute.circuit import Rows
 from aifsim.compute.matrices import Whitening, matmul, symmetric
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 from aifsim.errors import DataError
 from aifsim.model.describing import Displayed
 from aifsim.model.dynamic import Timing

@@ -9,10 +9,12 @@ from typing import ClassVar, NamedTuple
 import attrs
 import numpy as np
 
-from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.circuit import Circuit
 from aifsim.compute.elimination import Elimination
 from aifsim.compute.ordering import find_order
-from aifsim.compute.replay import Array, Stream
+from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
+from aifsim.compute.streams import Stream
 from aifsim.compute.tensors import Ring, Tensor
 from aifsim.errors import DataError
 from aifsim.model.describing import Displayed

@@ -7,8 +7,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from aifsim.compute.circuit import ZERO, Rows
+from aifsim.compute.circuit import ZERO
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 
 
 @attrs.frozen(eq=False, repr=False)

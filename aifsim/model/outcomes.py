@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
-from aifsim.compute.circuit import ZERO, Rows
+from aifsim.compute.circuit import ZERO
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 from aifsim.compute.tensors import Ring, Tensor, contract
 from aifsim.model.table import Table
 

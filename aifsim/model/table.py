@@ -11,8 +11,8 @@ import attrs
 import numpy as np
 
 from aifsim import limits
-from aifsim.compute.circuit import Rows
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 from aifsim.compute.tensors import Dim, Ring, Tensor
 from aifsim.errors import LimitError
 from aifsim.model.expectation import Expectation

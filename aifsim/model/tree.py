@@ -14,8 +14,9 @@ import attrs
 import numpy as np
 
 from aifsim import limits
-from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.circuit import Circuit
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 from aifsim.errors import LimitError
 from aifsim.kernels import codes
 from aifsim.model.variables import Variable

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas
 
-from aifsim.commands.fit import Fit
+from aifsim.fitting.fits import Fit
 from aifsim.plot.style import COLOURS, Figure, curve, panels, text, title
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import xarray
 
-from aifsim.commands.fit import Fit
 from aifsim.errors import Error, needs_extra
 from aifsim.files import check_writable, write_text
+from aifsim.fitting.fits import Fit
 from aifsim.reporting import sections
 from aifsim.results.storage import open_results
 from aifsim.results.tables import size_of

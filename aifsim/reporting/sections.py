@@ -12,8 +12,8 @@ import xarray
 
 from aifsim import plot
 from aifsim.commands.agent import Agent
-from aifsim.commands.fit import Fit, compare
 from aifsim.errors import Error
+from aifsim.fitting.fits import Fit, compare
 from aifsim.plot.style import Figure, NothingToDrawError, group
 from aifsim.results import tables
 from aifsim.spec.loading import Spec

@@ -11,7 +11,8 @@ import aifsim
 from aifsim.compute.replay import Array
 from aifsim.model.dynamic import Model
 from aifsim.model.gaussian import LinearModel
-from aifsim.running.simulation import Gathered, Simulation
+from aifsim.running.gathering import Gathered
+from aifsim.running.simulation import Simulation
 from aifsim.spec.loading import Spec
 
 FORMAT = 1

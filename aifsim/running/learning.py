@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.circuit import Circuit
 from aifsim.compute.elimination import Elimination
 from aifsim.compute.program import Program
 from aifsim.compute.replay import Array, assign, idle_where
+from aifsim.compute.rows import Rows
 from aifsim.compute.tensors import Dim, Tensor, contract
 from aifsim.errors import LimitError
 from aifsim.interfaces import Batch, Inference

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 
 from aifsim import limits
@@ -17,6 +16,7 @@ from aifsim.interfaces import Environment, Metric, Plugin
 from aifsim.kernels import codes
 from aifsim.running.actors import Actor
 from aifsim.running.discrete import DiscreteActor
+from aifsim.running.gathering import Gathered, is_kept, merge
 from aifsim.running.gaussian import GaussianActor
 from aifsim.running.scheduler import Scheduler
 from aifsim.running.trace import Trace
@@ -38,17 +38,6 @@ def build_actor(scenario: Scenario, role: str = "agent") -> Actor:
         scenario.built[role] = ACTORS[scenario.model.kind](scenario, scenario.roles[role])
     actor: Actor = scenario.built[role]
     return actor
-
-
-@attrs.define(eq=False)
-class Gathered:
-    """The runs' results. Each array's last axis is the run, unless it is named in `shared`."""
-
-    histories: dict[str, Array] = attrs.Factory(dict)  # (row, tick, run)
-    shared: set[str] = attrs.Factory(set)
-    summaries: dict[str, Array] = attrs.Factory(dict)  # (row, run)
-    metrics: dict[str, Array] = attrs.Factory(dict)
-    ticks: int = 0
 
 
 class _StoppedError(Exception):
@@ -190,7 +179,7 @@ class Simulation:
             between(0)
             part = self._batch(batch, record, between, spares.setdefault(threading.get_ident(), {}))
             with lock:
-                _merge(gathered, part, slice(start, start + lanes), len(runs))
+                merge(gathered, part, slice(start, start + lanes), len(runs))
 
         starts = range(0, len(runs), lanes)
         if threads == 1:
@@ -213,7 +202,7 @@ class Simulation:
         spare: dict[str, Array],
     ) -> Gathered:
         def storage(name: str, shape: tuple[int, ...], dtype: Any) -> Array | None:
-            if not (self.metrics or name == "trial" or _is_kept(name, record)):
+            if not (self.metrics or name == "trial" or is_kept(name, record)):
                 return None
             # Fresh memory is slow, so a thread's next batch writes over this one's traces.
             if name not in spare or spare[name].shape != shape or shape[2] == 1:
@@ -235,7 +224,7 @@ class Simulation:
         trace = Trace(
             self.scenario.model, self.scenario.world, arrays, scheduler.world.numbers, seconds
         )
-        kept = {name: array for name, array in history.items() if _is_kept(name, record)}
+        kept = {name: array for name, array in history.items() if is_kept(name, record)}
         return Gathered(
             kept, scheduler.shared, scheduler.minds["agent"].summary(), self._measure(trace), ticks
         )
@@ -260,36 +249,3 @@ class Simulation:
                     for member, v in by_member.items()
                 }
         return results
-
-
-def _is_kept(name: str, record: Collection[str]) -> bool:
-    group, _, rest = name.partition("/")
-    if group == "trial":
-        return bool(set(record) - {"metrics"})
-    if rest.startswith("policy_"):
-        return "policies" in record
-    return group in record and (
-        group != "reference"
-        or rest.split("/")[0] in ("beliefs", "actions", "decisions", "diagnostics")
-    )
-
-
-def _merge(whole: Gathered, part: Gathered, place: slice, runs: int) -> None:
-    whole.ticks = max(whole.ticks, part.ticks)
-    for group in ("histories", "summaries", "metrics"):
-        kept = getattr(whole, group)
-        for name, array in getattr(part, group).items():
-            is_shared = group == "histories" and name in part.shared
-            if name not in kept:
-                alone = is_shared or array.shape[-1] == runs
-                kept[name] = array if alone else np.empty((*array.shape[:-1], runs), array.dtype)
-                if is_shared:
-                    whole.shared.add(name)
-                if alone:
-                    continue
-            if group == "histories" and name in whole.shared:
-                if is_shared and np.array_equal(kept[name], array):
-                    continue
-                whole.shared.remove(name)
-                kept[name] = kept[name].repeat(runs, axis=-1)
-            kept[name][..., place] = array

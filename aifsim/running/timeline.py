@@ -4,7 +4,8 @@ import numpy as np
 
 from aifsim.compute.circuit import Circuit
 from aifsim.compute.program import Program
-from aifsim.compute.replay import Array, Stream, assign, count
+from aifsim.compute.replay import Array, assign, count
+from aifsim.compute.streams import Stream
 from aifsim.interfaces import Batch, Outcome
 from aifsim.spec.scenario import Scenario
 

@@ -4,10 +4,11 @@ import functools
 
 import numpy as np
 
-from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.circuit import Circuit
 from aifsim.compute.matrices import Whitening, matmul, symmetric
 from aifsim.compute.program import Program
 from aifsim.compute.replay import Array
+from aifsim.compute.rows import Rows
 from aifsim.errors import ImpossibleError
 from aifsim.model.gaussian import IMPOSSIBLE, LinearModel
 from aifsim.sequences.discrete import Passed, check_size

@@ -7,9 +7,10 @@ import attrs
 import numpy as np
 
 from aifsim import limits
-from aifsim.compute.circuit import Circuit, Rows
+from aifsim.compute.circuit import Circuit
 from aifsim.compute.elimination import Elimination
 from aifsim.compute.program import Program
+from aifsim.compute.rows import Rows
 from aifsim.compute.tensors import Dim, Ring, Tensor, contract
 from aifsim.errors import LimitError
 from aifsim.model.dynamic import Model

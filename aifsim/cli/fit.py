@@ -1,0 +1,183 @@
+"""`aifsim fit`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import aifsim
+from aifsim.cli import arguments
+from aifsim.cli.arguments import (
+    By,
+    Cluster,
+    Jobs,
+    Json,
+    OneScenario,
+    Order,
+    Plugins,
+    Report,
+    Seed,
+    Sets,
+    SpecPath,
+)
+from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
+from aifsim.errors import DataError
+from aifsim.wording import number, with_error
+
+
+def _fit_json(result: Any) -> dict[str, Any]:
+    import attrs
+
+    chances = {
+        name: part["probability"].tolist() for name, part in result.choices().groupby("subject")
+    }
+    subjects = {
+        name: attrs.asdict(each) | {"probabilities": chances[name], "warnings": each.warnings}
+        for name, each in result.subjects.items()
+    }
+    if result.truth is None:
+        return {"subjects": subjects}
+    return {
+        "subjects": {k: v | {"truth": result.truth.loc[k].to_dict()} for k, v in subjects.items()},
+        "recovery": result.recovery(),
+    }
+
+
+def _print_fit(result: Any) -> None:
+    from aifsim.results.tables import recovery_rows
+
+    if result.truth is not None:
+        say(f"Recovery from {len(result.subjects):,} simulated subjects")
+        header, *rows = recovery_rows(result.recovery())
+        print_table(header, rows)
+    else:
+        rows = [
+            [
+                name,
+                *(with_error(e.value, e.se) for e in each.estimates.values()),
+                *(f"{x:.2f}" for x in (each.log_likelihood, each.bic, each.log_evidence)),
+                number(each.choices),
+            ]
+            for name, each in result.subjects.items()
+        ]
+        print_table(
+            [
+                "subject",
+                *(p.name for p in result.free),
+                "log-likelihood",
+                "BIC",
+                "log evidence",
+                "choices",
+            ],
+            rows,
+        )
+    flagged: dict[str, list[str]] = {}
+    for name, each in result.subjects.items():
+        for warning in each.warnings:
+            flagged.setdefault(warning, []).append(name)
+    for warning, names in flagged.items():
+        say(
+            f"{warning} for {len(names)} of {len(result.subjects)}: "
+            f"{', '.join(names[:12])}{', …' * (len(names) > 12)}"
+        )
+
+
+def fit(
+    spec: SpecPath,
+    data: Annotated[
+        Path | None, Argument(metavar="DATA.csv", help="Not needed with --recover.")
+    ] = None,
+    free: Annotated[
+        list[str] | None, Option(metavar="NAME=LOW:HIGH", help="A parameter to fit; repeatable.")
+    ] = None,
+    prior: Annotated[
+        list[str] | None, Option(metavar="NAME=normal:0:1", help="Or lognormal, beta, gamma.")
+    ] = None,
+    by: By = None,
+    order: Order = None,
+    compare: Annotated[
+        list[str] | None, Option(metavar="SPEC", help="Fit this spec too, and compare.")
+    ] = None,
+    recover: Annotated[
+        int | None, Option(metavar="N", help="Simulate N subjects, and fit those.")
+    ] = None,
+    starts: Annotated[int, Option(metavar="N", help="Starts of the optimiser.")] = 4,
+    scenario: OneScenario = None,
+    seed: Seed = None,
+    jobs: Jobs = None,
+    cluster: Cluster = None,
+    csv: Annotated[
+        Path | None, Option(metavar="F.csv", help="Save a row for each subject.")
+    ] = None,
+    choices: Annotated[
+        Path | None, Option(metavar="F.csv", help="Save each choice's probability.")
+    ] = None,
+    report: Report = None,
+    sets: Sets = None,
+    plugins: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Fit parameters to recorded choices."""
+    from aifsim.results.storage import write_frame
+
+    arguments.check_outputs([spec, data, *(compare or ())], csv, choices, report=report)
+    bounds = arguments.pairs(free, "--free", "NAME=LOW:HIGH")
+    priors = arguments.pairs(prior, "--prior", "NAME=FAMILY:A:B")
+    if data is None and recover is None:
+        raise DataError("give the CSV of choices to fit, or --recover N to simulate some.")
+    if recover is not None and (data or compare):
+        raise DataError(
+            "--recover simulates its own choices from one spec. Leave out the data and --compare."
+        )
+    with progress_bars() as progress:
+        specs = {
+            path: arguments.open_spec(path, sets, plugins, seed=seed)
+            for path in (spec, *(compare or ()))
+        }
+        common: dict[str, Any] = {
+            "scenario": scenario,
+            "starts": starts,
+            "jobs": jobs,
+            "cluster": cluster,
+            "progress": progress,
+        }
+        known = {
+            path: each.scenario(scenario).entry.scope.parameters for path, each in specs.items()
+        }
+        fits = {}
+        for path, each in specs.items():
+            # A spec is fitted on those of the free parameters that it has.
+            own = {
+                k: v
+                for k, v in bounds.items()
+                if k in known[path] or not any(k in names for names in known.values())
+            }
+            beliefs = {k: v for k, v in priors.items() if k in own or k not in bounds}
+            if data:
+                fits[path] = aifsim.fit(
+                    each, data, own, by=by, order=order, priors=beliefs, **common
+                )
+            else:
+                fits[path] = aifsim.recover(each, recover or 0, own, priors=beliefs, **common)
+        result, table = fits[spec], aifsim.compare(fits) if compare else None
+        if csv:
+            write_frame(result.to_frame().reset_index(), csv)
+        if choices:
+            write_frame(result.choices(), choices)
+        if report:
+            aifsim.report(fits, report, spec=specs[spec])
+    if as_json:
+        others = (
+            {
+                "comparison": table.to_dict("index"),
+                "specs": {k: _fit_json(f) for k, f in fits.items()},
+            }
+            if table is not None
+            else {}
+        )
+        return print_json(_fit_json(result) | others)
+    _print_fit(result)
+    if table is not None:
+        say()
+        print_frame(table)
+    return None

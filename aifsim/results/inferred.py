@@ -1,0 +1,100 @@
+"""What `aifsim.infer` returns."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import pandas
+import xarray
+
+from aifsim.compute.replay import Array
+from aifsim.spec.loading import Spec
+
+
+@attrs.define(eq=False, repr=False, slots=False)
+class Inferred(Mapping[str, xarray.DataArray]):
+    """By factor: (tick, label) probabilities, or for `viterbi` a label a tick.
+
+    A tick is a row of the data. A Gaussian model has `mean` and `cov` in place of factors.
+    """
+
+    model: Any
+    task: str
+    arrays: dict[str, Array]  # without labels
+    _log_evidence: Callable[[], dict[str, float]] | None = None
+    sequence: Array | None = None  # each tick's, if the data is split
+    log_probability: float | None = None  # of the path together with the readings
+    classes: Sequence[dict[str, Array]] = ()  # a chain's stationary distributions
+    spec: Spec | None = None  # with the learned tables
+    history: Sequence[float] = ()  # the log likelihood after each step of learning
+
+    @functools.cached_property
+    def log_evidences(self) -> dict[str, float]:
+        """Of each sequence; empty unless the inference is exact."""
+        return self._log_evidence() if self._log_evidence else {}
+
+    @property
+    def log_evidence(self) -> float | None:
+        return sum(self.log_evidences.values()) if self.log_evidences else None
+
+    @property
+    def unique(self) -> bool:
+        """Whether the stationary distribution is the same from every start."""
+        return len(self.classes) == 1
+
+    @property
+    def marginals(self) -> dict[str, xarray.DataArray]:
+        return dict(self)
+
+    path = marginals
+
+    def __getitem__(self, name: str) -> xarray.DataArray:
+        cells = self.arrays[name]
+        if self.model.kind == "gaussian":
+            axes = dict.fromkeys(("state", "state_other")[: cells.ndim - 1], self.model.states)
+        elif self.task == "viterbi":
+            labels = self.model.variables[name].labels
+            cells = cells if labels == tuple(range(len(labels))) else np.array(labels)[cells]
+            axes = {}
+        else:
+            axes = {name: self.model.variables[name].labels}
+        coords: dict[str, Any] = {dim: list(labels) for dim, labels in axes.items()}
+        if self.sequence is not None:
+            coords["sequence"] = ("tick", self.sequence)
+        return xarray.DataArray(
+            cells, coords, ["tick"] * (cells.ndim > len(axes)) + list(axes), name
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.arrays)
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+    def __repr__(self) -> str:
+        return f"<Inferred by {self.task}: {', '.join(self)}>"
+
+    def to_frame(self) -> pandas.DataFrame:
+        """A row a tick."""
+        columns: dict[str, Any] = {} if self.sequence is None else {"sequence": self.sequence}
+        if self.model.kind == "gaussian":
+            for k, name in enumerate(self.model.states):
+                columns |= {
+                    name: self.arrays["mean"][:, k],
+                    f"sd({name})": np.sqrt(np.abs(self.arrays["cov"][:, k, k])),
+                }
+            return pandas.DataFrame(columns)
+        for name, cells in self.arrays.items():
+            labels = self.model.variables[name].labels
+            if self.task == "viterbi":
+                columns[name] = pandas.Categorical.from_codes(cells, pandas.Index(labels))
+            else:
+                columns |= {
+                    f"p({name}={label})": c
+                    for label, c in zip(labels, np.atleast_2d(cells).T, strict=True)
+                }
+        return pandas.DataFrame(columns)
