@@ -9,7 +9,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from timing import duration
+from timing import Row
 
 GROUPS = (
     "agents",
@@ -21,6 +21,9 @@ GROUPS = (
     "sequences",
     "linear",
     "fits",
+    "calls",
+    "commands",
+    "pairs",
 )
 
 
@@ -32,14 +35,11 @@ def main(groups: list[str]) -> None:
     if groups[0] not in GROUPS:
         sys.exit(f"Choose from {', '.join(GROUPS)}.")
     warnings.simplefilter("ignore")
-    print(f"\n{groups[0]}\n\n| Work | aifsim | Fastest peer | Ratio | |\n|---|---|---|---|---|")
-    for row in importlib.import_module(groups[0]).rows():
-        peer = (
-            f"{duration(row.theirs)} {row.peer} | {row.theirs / row.ours:.1f}×"
-            if row.theirs
-            else " | "
-        )
-        print(f"| {row.work} | {duration(row.ours)} | {peer} | {row.note} |", flush=True)
+    group = importlib.import_module(groups[0])
+    header = getattr(group, "HEADER", Row.HEADER)
+    print(f"\n{groups[0]}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    for row in group.rows():
+        print(f"| {' | '.join(row.cells() if isinstance(row, Row) else row)} |", flush=True)
 
 
 main(sys.argv[1:])

@@ -17,6 +17,14 @@ class Row(NamedTuple):
     peer: str = ""
     note: str = ""
 
+    HEADER = ("Work", "aifsim", "Fastest peer", "Ratio", "")
+
+    def cells(self) -> tuple[str, ...]:
+        if not self.theirs:
+            return self.work, duration(self.ours), "", "", self.note
+        peer, ratio = f"{duration(self.theirs)} {self.peer}", f"{self.theirs / self.ours:.1f}×"
+        return self.work, duration(self.ours), peer, ratio, self.note
+
 
 def best_of(
     work: Callable[..., Any], prepare: Callable[[], Any] | None = None, repeats: int = 5

@@ -1,0 +1,150 @@
+"""Every public call, on a small input, a usual one and one ten times that."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import aifsim
+from aifsim import plot
+from inputs import FREE, SIZES, Inputs
+from timing import SPECS, best_of, duration
+
+HEADER = ("Call", "Grows in", "Small", "Usual", "Tenfold", "Growth")
+ROOMBA, BANDIT, UMBRELLA, TRACKING = (
+    SPECS / f"{name}.toml" for name in ("roomba", "bandit", "umbrella", "tracking")
+)
+Call = Callable[[Inputs], Any]
+
+
+def _loop(given: Inputs) -> None:
+    agent = aifsim.Agent(ROOMBA)
+    for _ in range(given.count["steps"]):
+        agent.step({"motion": "still"})
+
+
+def _episodes(given: Inputs) -> None:
+    world = aifsim.to_gymnasium(ROOMBA)
+    world.reset(seed=0)
+    for _ in range(given.count["steps"]):
+        world.step(0)
+
+
+def _factors(given: Inputs) -> None:
+    labels = range(len(given.matrix))
+    prior = aifsim.Factor.of(given.matrix[:, 0], {"cause": labels})
+    effect = aifsim.Factor.of(given.matrix, {"effect": labels, "cause": labels}, ["cause"])
+    joint = prior.join(effect)
+    joint.eliminate("cause"), joint.reduce(effect=0).normalise()
+
+
+def _query(method: str) -> Call:
+    return lambda given: aifsim.query(given.network_file(), None, given.evidence, method=method)
+
+
+def _infer(task: str, **options: Any) -> Call:
+    return lambda given: aifsim.infer(UMBRELLA, given.days, task, **options).to_frame()
+
+
+def _track(task: str) -> Call:
+    return lambda given: aifsim.infer(TRACKING, given.track, task, order="observe-act").to_frame()
+
+
+def _convert(suffix: str) -> Call:
+    return lambda given: aifsim.convert(given.network_file(suffix), given.folder / f"out.{suffix}")
+
+
+CALLS: dict[str, dict[str, Call]] = {
+    "rooms": {
+        "`load`": lambda given: aifsim.load(given.apartment),
+        "`check`": lambda given: aifsim.check(given.apartment),
+        "`show`": lambda given: aifsim.show(given.apartment, "room"),
+        "`explain`": lambda given: aifsim.explain(given.apartment, tick=20),
+        "`run`": lambda given: aifsim.run(given.apartment),
+        "`plot.graph`": lambda given: plot.graph(given.apartment),
+    },
+    "runs": {
+        "`run`": lambda given: aifsim.run(ROOMBA, "main", runs=given.count["runs"]),
+        "`summarise`": lambda given: aifsim.summarise(given.results),
+        "`save_results`": lambda given: aifsim.save_results(given.results, given.folder / "o.nc"),
+        "`open_results`": lambda given: aifsim.open_results(given.result_file),
+        "`to_frame`": lambda given: aifsim.to_frame(given.results),
+        "`save_csv`": lambda given: aifsim.save_csv(given.results, given.folder / "out.csv"),
+        "`trained`": lambda given: aifsim.trained(BANDIT, given.learned),
+        "`report`, with seven of the plots": lambda given: aifsim.report(
+            given.results, given.folder / "out.html"
+        ),
+        "`plot.learning`": lambda given: plot.learning(given.learned),
+        "`plot.regulator`": lambda given: plot.regulator(given.regulated),
+    },
+    "steps": {"`Agent.step`": _loop, "`to_gymnasium`, stepped": _episodes},
+    "variables": {
+        **{
+            f"`query`, {method}": _query(method)
+            for method in ("elimination", "junction-tree", "likelihood-weighting", "gibbs")
+        },
+        "`most_probable`": lambda given: aifsim.most_probable(given.network_file(), given.evidence),
+        "`d_separated`": lambda given: aifsim.d_separated(given.network_file(), "v0", "v4", "v2"),
+        "`sample`, 10,000": lambda given: aifsim.sample(given.network_file(), 10_000),
+        "`decide`": lambda given: aifsim.decide(given.diagram, given.evidence),
+        **{f"`convert`, {suffix}": _convert(suffix) for suffix in ("toml", "bif", "xmlbif")},
+    },
+    "states": {
+        "`convert`, pomdp": lambda given: aifsim.convert(given.pomdp, given.folder / "out.pomdp"),
+        "`infer`, stationary": lambda given: aifsim.infer(
+            given.pomdp, task="stationary", actions={"action": 1}
+        ),
+    },
+    "cells": {
+        "`from_arrays`, `to_arrays`": lambda given: aifsim.to_arrays(
+            aifsim.from_arrays([given.matrix], [given.matrix])
+        ),
+        "`Factor`": _factors,
+    },
+    "rows": {
+        **{f"`infer`, {task}": _infer(task) for task in ("filter", "smooth", "viterbi", "predict")},
+        "`infer`, 10 steps of learning": _infer("learn", iterations=10),
+        "`infer`, mean-field": _infer("filter", inference="mean-field"),
+        **{f"`infer`, Gaussian {task}": _track(task) for task in ("filter", "smooth")},
+    },
+    "sequences": {
+        "`infer`, smooth": lambda given: aifsim.infer(UMBRELLA, given.towns, "smooth", by="town"),
+        "`infer`, mean-field": lambda given: aifsim.infer(
+            UMBRELLA, given.towns, by="town", inference="mean-field"
+        ),
+    },
+    "subjects": {
+        "`fit`": lambda given: aifsim.fit(
+            BANDIT, given.choices, FREE, by="run", order="observe-act"
+        ),
+        "`recover`": lambda given: aifsim.recover(BANDIT, given.count["subjects"], FREE),
+        "`compare`": lambda given: aifsim.compare({"one": given.fit, "other": given.fit}),
+        "`plot.fit`, `plot.recovery`": lambda given: (
+            plot.fit(given.fit),
+            plot.recovery(given.fit),
+        ),
+    },
+    "points": {
+        "`sweep`, 8 runs each": lambda given: aifsim.sweep(
+            aifsim.load(ROOMBA, {"run.runs": 8}), given.grid, "main"
+        ),
+        "`plot.sweep`": lambda given: plot.sweep(given.swept),
+    },
+}
+UNSIZED: dict[str, Call] = {
+    "`init`, `examples`": lambda given: aifsim.init(next(iter(aifsim.examples())), given.folder),
+    "`plugins`": lambda given: aifsim.plugins(),
+    "`testing.check_plugin`": lambda given: aifsim.testing.check_plugin("inference", "exact"),
+}
+
+
+def rows() -> Iterator[tuple[str, ...]]:
+    with tempfile.TemporaryDirectory() as folder:
+        sized = [Inputs(Path(tempfile.mkdtemp(dir=folder)), size) for size in range(3)]
+        for unit, calls in CALLS.items():
+            for name, call in calls.items():
+                times = [best_of(call, lambda given=given: given, repeats=2) for given in sized]
+                sizes = ", ".join(f"{count:,}" for count in SIZES[unit])
+                yield name, f"{sizes} {unit}", *map(duration, times), f"{times[2] / times[1]:.1f}×"
+        for name, call in UNSIZED.items():
+            yield name, "", duration(best_of(call, lambda: sized[0])), "", "", ""
