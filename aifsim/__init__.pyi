@@ -107,7 +107,7 @@ from .spec.tables import read_condition as read_condition
 from .spec.variables import read_references as read_references
 from .spec.writing import written_table as written_table
 from .spec.writing import written_variable as written_variable
-from .tabular import Sheet as Sheet
+from .tabular.sheet import Sheet as Sheet
 from .wording import amount as amount
 from .wording import memory as memory
 from .wording import suggest as suggest

@@ -132,7 +132,7 @@ CALLS: dict[str, dict[str, Call]] = {
     },
 }
 UNSIZED: dict[str, Call] = {
-    "`init`, `examples`": lambda given: aifsim.init(next(iter(aifsim.examples())), given.folder),
+    "`init`, with `examples`": lambda given: aifsim.init("roomba", given.folder),
     "`plugins`": lambda given: aifsim.plugins(),
     "`testing.check_plugin`": lambda given: aifsim.testing.check_plugin("inference", "exact"),
 }

@@ -108,3 +108,67 @@ def test_numbers_with_a_decimal_comma(tmp_path):
         aifsim.DataError, match=r"row 2, column range: '1,500' is not a finite number"
     ):
         filtered(tmp_path, 'range,throttle\n"1,500",2', model, "mean")
+
+
+DAYS = "day,umbrella\n1,yes\n2,\n3,no\n4,yes\n"
+WEEK = "day,umbrella\nMon,\nTue,yes\nWed,no\nThu,\n"
+TRACK = "t;range;throttle\n0;980;1\n1;1250;0\n2;995;2\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("umbrella", DAYS + "Total,\n", "row 6: this looks like units, a total or a note"),
+        ("umbrella", DAYS + "\nChecked twice\nand signed\n", "row 8: this looks like"),
+        ("umbrella", DAYS.replace("\n", "\n(days),\n", 1), "row 2: this looks like"),
+        ("umbrella", WEEK + "Total,\n", "row 6: this looks like"),
+        ("umbrella", WEEK + "Source: the porch,\n", "row 6: this looks like"),
+        ("umbrella", "umbrella,mm\n,(rain)\nyes,3\nno,0\n", "row 2: this looks like"),
+        ("tracking", TRACK + "\nSumme;3225;3\n", "row 6: this looks like"),
+        ("tracking", TRACK + ";3225;3\n", "row 5: this looks like"),
+        ("tracking", TRACK.replace("1250", "1.250"), "row 3, .* may be in the thousands"),
+        ("tracking", TRACK.replace("1250", "1,250").replace(";", "\t"), "in the thousands"),
+        ("tracking", TRACK.replace("980", "9,5").replace("995", "1.250,5"), "row 4, .*'1.250,5'"),
+        ("tracking", TRACK.replace("0;1", ",5;1").replace("995", "9.5"), "another decimal mark"),
+        ("tracking", "range,throttle\n1,inf\n", "row 2, column throttle: .* not a finite"),
+        ("tracking", "range,throttle\n1,5,2\n", "Write a decimal comma as a point"),
+        ("umbrella", "Umbrella,umbrella \nyes,no\n", "two columns match"),
+        ("umbrella", 'note,umbrella\n"a,yes\nb,no\nc",no\n', "row 2: a quote mark"),
+        ("umbrella", "trial,umbrella\n1,yes\n1.0,no\n", "'1.0' and '1' may be one trial or two"),
+        ("umbrella", "trial,umbrella\ns1,yes\nS1,no\n", "row 3, .* may be one trial or two"),
+        ("umbrella", "tick,umbrella\n0,yes\n1,no\n0,no\n", "row 4, column tick: it goes back"),
+    ],
+)
+def test_what_could_be_misread_is_refused(tmp_path, name, content, message):
+    with pytest.raises(aifsim.DataError, match=message):
+        filtered(tmp_path, content, spec(name, {"data.order": "observe-act"}))
+
+
+@pytest.mark.parametrize(
+    ("content", "readings"),
+    [
+        (WEEK, [None, "yes", "no", None]),
+        ("Umbrella\n" + DAYS, ["yes", None, "no", "yes"]),
+        ("t,umbrella,note\n1,,asleep\n2,yes,\n3,,gone home\n", [None, "yes", None]),
+        ('umbrella,note\nyes,"wet\nfeet"\nno,\nno,\n', ["yes", "no", "no"]),
+        ("rt,umbrella\n0.5,yes\n0.7,no\n0.4,no\nNA,yes\n", ["yes", "no", "no", "yes"]),
+    ],
+)
+def test_unusual_rows_of_data_are_kept(tmp_path, content, readings):
+    expected = aifsim.infer(spec("umbrella"), pandas.DataFrame({"umbrella": readings}))["weather"]
+    close(filtered(tmp_path, content, spec("umbrella"), "weather"), expected)
+
+
+def test_saved_scenarios_are_not_run_together(tmp_path):
+    model = spec("bandit", {"parameters.trials": 1, "run.runs": 2, "run.ticks": 5})
+    aifsim.save_csv(aifsim.run(model), tmp_path / "both.csv")
+    with pytest.raises(aifsim.DataError, match=r"row 12, column tick: .* one scenario"):
+        aifsim.infer(model, tmp_path / "both.csv", by="run", order="observe-act")
+
+
+@pytest.mark.parametrize(
+    ("title", "message"), [("Trial", "no belief carries over"), ("Subject", "use --by subject")]
+)
+def test_a_grouping_that_is_likely_unmeant_is_pointed_out(tmp_path, title, message):
+    with pytest.warns(aifsim.Notice, match=message):
+        filtered(tmp_path, DAYS.replace("day", title), spec("umbrella"), "weather")

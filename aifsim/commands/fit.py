@@ -12,7 +12,8 @@ from aifsim.fitting.fits import Fit
 from aifsim.fitting.likelihood import only, read_choices
 from aifsim.fitting.parameters import Free, read_free
 from aifsim.interfaces import Progress
-from aifsim.sequences.recording import Data, Recording
+from aifsim.sequences.arranging import Data
+from aifsim.sequences.recording import Recording
 from aifsim.spec.loading import Spec, SpecLike, load
 from aifsim.spec.parcel import Parcel
 

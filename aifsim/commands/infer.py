@@ -12,17 +12,11 @@ import numpy as np
 from aifsim.compute.replay import Array
 from aifsim.errors import DataError, Notice
 from aifsim.results.inferred import Inferred
+from aifsim.sequences.arranging import Data, read_recording
 from aifsim.sequences.baum_welch import baum_welch
 from aifsim.sequences.discrete import Exact, check_size
 from aifsim.sequences.gaussian import Linear
-from aifsim.sequences.recording import (
-    Data,
-    Recording,
-    blank,
-    is_missing,
-    read_recording,
-    require_actions,
-)
+from aifsim.sequences.recording import Recording, blank, is_missing, require_actions
 from aifsim.sequences.replaying import Replaying
 from aifsim.sequences.stationary import stationary
 from aifsim.spec.loading import Spec, SpecLike, load

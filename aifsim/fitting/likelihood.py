@@ -7,7 +7,8 @@ from aifsim.compute.circuit import Circuit
 from aifsim.compute.replay import Array
 from aifsim.errors import DataError
 from aifsim.fitting.parameters import Free, changes_for, lanes_of
-from aifsim.sequences.recording import Data, Recording, read_recording
+from aifsim.sequences.arranging import Data, read_recording
+from aifsim.sequences.recording import Recording
 from aifsim.sequences.replaying import Replaying
 from aifsim.spec.scenario import Scenario
 

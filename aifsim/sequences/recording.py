@@ -1,26 +1,19 @@
-"""Rows of recorded data, arranged as ticks."""
+"""Recorded data as ticks, with the row that each came from."""
 
 from __future__ import annotations
 
-import itertools
 import math
-import os
-import typing
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
 from aifsim.compute.replay import Array
 from aifsim.errors import DataError
-from aifsim.spec.scenario import Order, Scenario
-from aifsim.tabular import Sheet
-from aifsim.wording import suggest
+from aifsim.tabular.sheet import Sheet
 
 if TYPE_CHECKING:
-    import pandas
-
-Data: TypeAlias = "str | os.PathLike[str] | pandas.DataFrame"
+    pass
 
 
 def is_missing(cells: Array) -> Array:
@@ -76,11 +69,15 @@ class Recording:
         applied[self.starts] = blank(applied, 1)
         return applied
 
-    def inserted(self, before: Array) -> Recording:
-        """With a blank tick before each of these. At a trial's start it joins the last trial."""
+    def inserted(self, before: Array, opening: bool = False) -> Recording:
+        """With a blank tick before each of these.
 
-        def moved(ticks: Any) -> Any:
-            return ticks + np.searchsorted(before, ticks, "right")
+        At a trial's start it ends the trial before or, if `opening`, begins this one.
+        """
+
+        def moved(ticks: Any, is_boundary: bool = True) -> Any:
+            side: Any = "left" if opening and is_boundary else "right"
+            return ticks + np.searchsorted(before, ticks, side)
 
         rows = np.arange(len(self)) if self.ticks_of_rows is None else self.ticks_of_rows
         return attrs.evolve(
@@ -92,101 +89,8 @@ class Recording:
                 name: slice(int(moved(s.start)), int(moved(s.stop)))
                 for name, s in self.sequences.items()
             },
-            ticks_of_rows=moved(rows),
+            ticks_of_rows=moved(rows, is_boundary=False),
         )
-
-
-def _order(scenario: Scenario, order: str | None) -> str:
-    order, known = order or scenario.order, typing.get_args(Order)
-    if order is None and scenario.model.controls:
-        raise DataError(
-            "say how a row is ordered: --order observe-act if it has readings and then the action, "
-            "--order act-observe if it has an action and then its outcome. [data] order says the "
-            "same."
-        )
-    if order not in (None, *known):
-        raise DataError(f"{order!r} is not an order. {suggest(order, known)}")
-    return order if order and scenario.model.controls else known[0]
-
-
-def _cells(sheet: Sheet, variables: tuple[Any, ...], discrete: bool) -> Array:
-    if not discrete:
-        return sheet.numbers(variables)
-    columns = [sheet.labels(variable) for variable in variables]
-    return (
-        columns[0][:, None]
-        if len(columns) == 1
-        else np.array(columns, np.int32).reshape(-1, len(sheet)).T
-    )
-
-
-def _keys(sheet: Sheet, name: str) -> tuple[Array, list[str]]:
-    codes, names = sheet.groups(name)
-    for row in np.flatnonzero(codes == names.index(""))[:1]:
-        raise sheet.error(row, name, "the cell is empty. Fill it in on every row.")
-    return codes, names
-
-
-def read_recording(
-    scenario: Scenario,
-    data: Data,
-    by: str | None,
-    order: str | None,
-    trial_ticks: int | None = None,
-) -> Recording:
-    """With `trial_ticks`, data that has no `trial` column is cut into trials of that length."""
-    model, discrete = scenario.model, scenario.model.kind == "dynamic"
-    acts_first = _order(scenario, order) == "act-observe"
-    names = [
-        getattr(variable, "name", variable) for variable in (*model.modalities, *model.controls)
-    ]
-    sheet = Sheet(data, [*names, "trial", *[by or "trial"]])
-    readings, actions = (
-        _cells(sheet, group, discrete) for group in (model.modalities, model.controls)
-    )
-    rows, starts, labels = None, np.zeros(1, np.int64), [""]
-    if by is not None:
-        codes, labels = _keys(sheet, by)
-        rows = np.argsort(codes, kind="stable")
-        readings, actions = readings[rows], actions[rows]
-        starts = np.flatnonzero(np.diff(codes[rows], prepend=-1))
-        labels = [labels[code] for code in codes[rows[starts]]]
-    bounds = np.append(starts, len(sheet))
-    if "trial" in sheet:
-        trials = _keys(sheet, "trial")[0][slice(None) if rows is None else rows]
-        starts = np.union1d(starts, np.flatnonzero(np.diff(trials)) + 1)
-    elif trial_ticks:
-        length = max(1, trial_ticks - acts_first)
-        starts = np.concatenate([np.arange(*pair, length) for pair in itertools.pairwise(bounds)])
-    ticks = None if rows is None else np.argsort(rows)
-    if acts_first:
-        # The state before a trial's first action is a tick of its own, with no readings. A first
-        # row that has readings but no action is that tick.
-        opening = is_missing(actions[starts]).all(axis=1) & ~is_missing(readings[starts]).all(
-            axis=1
-        )
-        hidden = starts[~opening]
-        ticks = np.arange(len(sheet)) if ticks is None else ticks
-        ticks = ticks + np.searchsorted(hidden, ticks, "right")
-        readings = np.insert(readings, hidden, blank(readings, 1), axis=0)
-        actions = np.roll(np.insert(actions, hidden, blank(actions, 1), axis=0), -1, axis=0)
-        starts, bounds = (points + np.searchsorted(hidden, points) for points in (starts, bounds))
-    spans = {
-        name: slice(int(a), int(b)) for name, a, b in zip(labels, bounds, bounds[1:], strict=False)
-    }
-    recording = Recording(sheet, readings, actions, starts, spans, ticks, acts_first)
-    if discrete:
-        for trial, column in np.argwhere((readings[starts] >= 0) & model.needs_action)[:1]:
-            raise DataError(
-                f"{recording.place(starts[trial])}: {names[column]} depends on the action before "
-                "it, and there is none. "
-                + (
-                    "Fill it in."
-                    if acts_first
-                    else "Leave the cell empty, or use --order act-observe."
-                )
-            )
-    return recording
 
 
 def require_actions(recording: Recording, model: Any) -> None:

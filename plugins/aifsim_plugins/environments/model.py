@@ -43,7 +43,7 @@ class SampledModel(aifsim.Environment):
     def _read_draws(self, path: Path) -> Array:
         """(variable, tick, 1): the factors and then the modalities."""
         names = [variable.name for variable in self.model.factors + self.model.modalities]
-        sheet, timing = aifsim.Sheet(path, names), self.model.timing
+        sheet, timing = aifsim.Sheet(path, names, numeric=True), self.model.timing
         draws = sheet.numbers(names)
         if len(draws) < (ticks := timing.ticks * timing.trials):
             raise aifsim.DataError(
