@@ -3,9 +3,9 @@
 from . import limits as limits
 from . import plot as plot
 from . import testing as testing
-from .bridges.arrays import from_arrays as from_arrays
-from .bridges.arrays import to_arrays as to_arrays
+from .bridges.from_arrays import from_arrays as from_arrays
 from .bridges.gymnasium import to_gymnasium as to_gymnasium
+from .bridges.to_arrays import to_arrays as to_arrays
 from .commands.agent import Agent as Agent
 from .commands.check import check as check
 from .commands.decide import decide as decide

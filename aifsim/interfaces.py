@@ -129,8 +129,8 @@ class Planner(Plugin, abc.ABC):
     def plan(self, belief: Any, batch: Batch) -> Any:
         """(joint action, lane) probabilities, in the order of `model.actions`."""
 
-    def explain(self, belief: Any, batch: Batch, top: int) -> xarray.Dataset:
-        """The `top` policies behind the decision of a batch of one run."""
+    def explain(self, belief: Any, batch: Batch, top: int, chosen: int) -> xarray.Dataset:
+        """For a batch of one run: the `top` policies, and the best that begins with `chosen`."""
         raise DataError("this planner scores no policies, so it has nothing to explain.")
 
     def facts(self) -> dict[str, int]:

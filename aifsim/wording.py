@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import unicodedata
 from collections.abc import Iterable
 
 
@@ -13,9 +14,16 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown) or "none"
 
 
+def _composed(name: object) -> str:
+    return unicodedata.normalize("NFC", str(name))
+
+
 def suggest(wrong: object, known: Iterable[object]) -> str:
     """The mend for an unknown name: the nearest known one, or else all of them."""
     names = list(known)
+    for name in names[:5000]:
+        if str(name) != str(wrong) and _composed(name) == _composed(wrong):
+            return f"It looks like {name!r}, but its accents are encoded otherwise. Copy that one."
     folded = {str(name).casefold(): name for name in names[:5000]}
     near = difflib.get_close_matches(str(wrong).casefold()[:200], folded, n=1)
     if near:
@@ -36,6 +44,12 @@ def memory(size: float) -> str:
         if size < 999 * scale:
             return f"{size / scale:.3g} {unit}"
     return f"{amount(size // 10**12)} TB"
+
+
+def duration(seconds: float) -> str:
+    units = {"days": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
+    unit = next((unit for unit, scale in units.items() if seconds >= 2 * scale), "µs")
+    return f"{seconds / units.get(unit, 1e-6):,.1f} {unit}"
 
 
 def number(value: object, digits: int = 6) -> str:

@@ -72,7 +72,7 @@ def test_the_checker_finds_each_fault(tmp_path, old, new, message):
         (
             "total = belief.sum(axis=0)",
             "total = {}['key']",
-            "the inference plugin 'tempered' (variant.py) raised KeyError('key') in update",
+            "inference plugin 'tempered' (variant.py) raised KeyError('key') in update, at line 37",
         ),
         (
             "Update(belief /",
@@ -84,6 +84,8 @@ def test_the_checker_finds_each_fault(tmp_path, old, new, message):
             "numbers)).sum(axis=0)[:1]",
             "predict returned the shape (1, 1), not (2, 1)",
         ),
+        ("total == 0)", "total == 0, notes={'z': total * np.nan})", "NaN in the note 'z'"),
+        ("total == 0)", "belief == 0)", "the shape (2, 1) in `impossible`, not (1, 1)"),
         ("def aifsim_inference", "def aifsim_inferences", "unknown hook 'aifsim_inferences'"),
         ("@aifsim.hookimpl\n", "", "registers nothing"),
         ('{"tempered"', '{"exact"', "both register the inference 'exact'"),
@@ -141,3 +143,47 @@ def test_plugins_lists_origins_and_options():
         found["inference"]["tempered"]["origin"] == TEMPERED.name
         and found["planner"]["free-energy"]["options"]["lambda"] == 1
     )
+
+
+OTHER_ROLES = """
+import attrs, numpy as np, aifsim
+
+class Still(aifsim.Planner):
+    kinds = ("gaussian",)
+    def plan(self, belief, batch):
+        return aifsim.Control(np.zeros((2, batch.lanes)), np.zeros((3, 1)))
+
+class Guess(aifsim.Query):
+    def answer(self, request):
+        return aifsim.Answer({(name,): np.full(2, np.nan) for name in request.targets}, 0.0)
+
+class Biased(aifsim.Planner):
+    @attrs.frozen
+    class Options:
+        left: aifsim.Quantity = 0.8
+    def plan(self, belief, batch):
+        left = self.options.left.array(batch.numbers) * np.ones(batch.lanes)
+        return np.array([left, 1 - left])
+
+aifsim_planners = aifsim.hookimpl(lambda: {"still": Still, "biased": Biased})
+aifsim_queries = aifsim.hookimpl(lambda: {"guess": Guess})
+"""
+
+
+@pytest.fixture
+def others(tmp_path):
+    (tmp_path / "others.py").write_text(OTHER_ROLES)
+    return [tmp_path / "others.py"]
+
+
+def test_gaussian_and_query_plugins_are_held_to_their_contracts(others):
+    with pytest.raises(aifsim.PluginError, match=r"'still' .* \(2, 200\) in the mean, not \(1, "):
+        aifsim.run(spec("tracking", {"agent.planner": "still"}, plugins=others))
+    with pytest.raises(aifsim.PluginError, match=r"'guess' .* answer returned NaN"):
+        aifsim.query(spec("burglary", plugins=others), "alarm", method="guess")
+
+
+def test_a_plain_default_of_a_quantity_is_a_quantity(others):
+    agent = aifsim.Agent(spec("bandit", {"agent.planner": "biased"}, plugins=others))
+    agent.step()
+    close(agent.decisions["arm"], [0.8, 0.2])

@@ -1,13 +1,16 @@
 """What `run`, `sweep` and `explain` print."""
 
 import json
+from typing import Any
 
 import numpy as np
 import xarray
 
 from aifsim.cli.display import print_table, say
 from aifsim.results import tables
-from aifsim.results.summary import metric_arrays
+from aifsim.results.summary import metric_arrays, terms_of
+
+_OPTIONS = 6  # actions whose probabilities are printed
 
 
 def print_run(results: xarray.DataTree) -> None:
@@ -44,44 +47,40 @@ def print_sweep(results: xarray.DataTree) -> None:
     print_table(header, rows, left=1 + len(json.loads(results.attrs["varied"])))
 
 
-def _steps(explanation: xarray.Dataset, policy: int) -> list[str]:
-    return ["+".join(map(str, step)) for step in explanation["action"].values[policy]]
+def _joined(labels: Any) -> str:
+    return "+".join(map(str, labels))
+
+
+def _print_decision(explanation: xarray.Dataset) -> None:
+    chosen = zip(explanation["control"].values, explanation["chosen"].values, strict=True)
+    taken = ", ".join(f"{control} = {label}" for control, label in chosen)
+    say(f"Tick {explanation.attrs['tick']} of run {explanation.attrs['run']}: {taken}")
+    decision, options = explanation["decision"].values, explanation["options"].values
+    likeliest = np.argsort(-decision, kind="stable")[:_OPTIONS]
+    shares = ", ".join(f"{_joined(options[k])} {decision[k]:.4g}" for k in likeliest)
+    say(f"Each action's probability, over all policies that begin with it: {shares}")
 
 
 def print_explanation(explanation: xarray.Dataset) -> None:
-    chosen = zip(explanation["control"].values, explanation["chosen"].values, strict=True)
-    say(
-        f"Tick {explanation.attrs['tick']} of run {explanation.attrs['run']}: "
-        + ", ".join(f"{c} = {a}" for c, a in chosen)
-    )
-    say()
-    terms = [
-        name
-        for name in ("utility", "information", "novelty", "later")
-        if explanation[name].values.any()
-    ]
+    _print_decision(explanation)
+    terms = terms_of(explanation)
+    policies = [list(map(_joined, steps)) for steps in explanation["action"].values]
+    columns = "probability", "score", *terms
     rows = [
-        [
-            " → ".join(_steps(explanation, k)),
-            *(
-                f"{float(explanation[name][k].sum()):.4g}"
-                for name in ("probability", "score", *terms)
-            ),
-        ]
-        for k in range(explanation.sizes["policy"])
+        [" → ".join(steps), *(f"{explanation[name].values[k].sum():.4g}" for name in columns)]
+        for k, steps in enumerate(policies)
     ]
-    print_table(["policy", "probability", "score", *terms], rows)
     say()
-    say("The first of these, by step and source:")
+    print_table(["policy", *columns], rows)
+    taken = _joined(explanation["chosen"].values)
+    best = next((k for k, steps in enumerate(policies) if steps[0] == taken), 0)
     terms = [name for name in terms if name != "later"]
     rows = [
-        [
-            str(step + 1),
-            action,
-            source,
-            *(f"{explanation[name].values[0, step, k] + 0.0:.4g}" for name in terms),
-        ]
-        for step, action in enumerate(_steps(explanation, 0))
+        [str(step + 1), action, source]
+        + [f"{explanation[name].values[best, step, k] + 0.0:.4g}" for name in terms]
+        for step, action in enumerate(policies[best])
         for k, source in enumerate(explanation["source"].values)
     ]
+    say()
+    say(f"The best that begins with {policies[best][0]}, by step and source:")
     print_table(["step", "action", "source", *terms], rows, left=3)

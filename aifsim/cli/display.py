@@ -87,6 +87,8 @@ def print_frame(frame: pandas.DataFrame, most: int | None = _FRAME_ROWS) -> None
     if cut:
         rows.insert(_FRAME_ROWS // 2, ["…"] * len(rows[0]))
     print_table([*names, *frame.columns], rows, len(names))
+    if cut:
+        say(f"{_FRAME_ROWS} of {len(frame):,} rows; --json has them all.")
 
 
 @contextlib.contextmanager

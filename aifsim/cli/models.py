@@ -10,16 +10,7 @@ import aifsim
 from aifsim.cli import arguments
 from aifsim.cli.arguments import Json, OneScenario, Plugins, Runs, Scenarios, Sets, SpecPath, Ticks
 from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
-from aifsim.wording import amount, memory
-
-
-def _duration(seconds: float) -> str:
-    unit, scale = next(
-        (u, s)
-        for u, s in (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
-        if seconds >= 2 * s or s == 1
-    )
-    return f"{seconds / scale:,.{2 if seconds < 1 else 1}f} {unit}"
+from aifsim.wording import amount, duration, memory
 
 
 def check(
@@ -61,7 +52,7 @@ def check(
                 amount(s["policies"]) if "policies" in s else "",
                 f"{s['runs']:,}",
                 f"{s['ticks']:,}",
-                _duration(s["seconds"]),
+                duration(s["seconds"]),
                 memory(s["recorded_bytes"]),
             ]
             for name, s in facts["scenarios"].items()
@@ -74,7 +65,7 @@ def check(
         )
         say()
         say(
-            f"Running it takes about {_duration(facts['estimated_seconds'])} and "
+            f"Running it takes about {duration(facts['estimated_seconds'])} and "
             f"{memory(facts['estimated_bytes'])}, after start-up."
         )
     return None

@@ -34,7 +34,6 @@ def _print_posterior(posterior: Any, as_json: bool) -> None:
     for step in posterior.steps:
         say(step)
     if posterior.steps:
-        say("normalise")
         say()
     if not joint:
         rows = [

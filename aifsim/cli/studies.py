@@ -61,7 +61,8 @@ def run(
                 "--trained needs one scenario, whose agent learns. Name it with --scenario."
             )
         results = aifsim.run(loaded, scenario, jobs=jobs, progress=progress)
-        progress("saving", 0.0) if out or csv or report else None
+        if out or csv or report:
+            progress("saving", 0.0)
         if out:
             aifsim.save_results(results, out)
         if csv:
@@ -118,6 +119,9 @@ def sweep(
     jobs: Jobs = None,
     cluster: Cluster = None,
     out: Out = None,
+    csv: Annotated[
+        Path | None, Option(metavar="F.csv", help="Save a row for each point and run.")
+    ] = None,
     report: Report = None,
     sets: Sets = None,
     plugins: Plugins = None,
@@ -126,7 +130,7 @@ def sweep(
     """Run a grid over any keys. If it is stopped, the same command resumes."""
     from aifsim.cli.comparison import print_sweep
 
-    arguments.check_outputs([spec], out, report=report)
+    arguments.check_outputs([spec], out, csv, report=report)
     grid = {
         key: arguments.values_of(text)
         for key, text in arguments.pairs(vary, "--vary", "KEY=A,B,C").items()
@@ -136,6 +140,8 @@ def sweep(
         results = aifsim.sweep(
             loaded, grid, scenario, out=out, jobs=jobs, cluster=cluster, progress=progress
         )
+        if csv:
+            aifsim.save_csv(results, csv)
         if report:
             aifsim.report(results, report, spec=loaded)
     print_json(aifsim.summarise(results)) if as_json else print_sweep(results)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class Agent:
         self._report: dict[str, Array] = {}
         self._replays: dict[str, Replay] = {}
         self._pending = False  # whether the last tick's action has yet to be accounted for
+        self._has_stepped = False  # since it was made or reset
         self._fresh = True  # whether no action has been taken in this trial
 
     def step(
@@ -61,9 +62,9 @@ class Agent:
         if applied is not None:
             if not self._pending or self._timeline.last.any():
                 raise DataError("`applied` is the action since the last step, and there was none.")
-            self._applied[...] = self.model.encode(
-                self.model.decode(self._chosen) | dict(applied), "control"
-            )
+            self.model.encode(applied, "control")  # refuses anything but labels by name
+            actions = self.model.decode(self._chosen) | dict(applied)
+            self._applied[...] = self.model.encode(actions, "control")
         if self._pending:
             self._fresh = bool(self._timeline.last.any())
             self._call("move", self._move)
@@ -78,9 +79,9 @@ class Agent:
         try:
             self._call("think", self._think)
         except ImpossibleReadingError as error:
-            raise ImpossibleError(f"at tick {error.tick}, {error.cause}") from None
+            raise ImpossibleError(f"at tick {self._timeline.clock[0, 0]}, {error.cause}") from None
         self._applied[...] = self._chosen
-        self._pending = True
+        self._pending = self._has_stepped = True
         return {} if self._timeline.last[0, 0] else dict(self.model.decode(self._chosen))
 
     def _move(self) -> None:
@@ -103,18 +104,23 @@ class Agent:
             method()
 
     def reset(self) -> None:
-        """Starts a new trial: the belief is the initial one again, and what was learned stays."""
+        """Starts a new trial: the next step begins from the initial belief. Learning stays."""
         if self.model.kind != "dynamic":
             raise DataError("a gaussian model has no trials. Make a new Agent to start again.")
+        self._has_stepped = False
         if self._pending:
             self._timeline.last[...] = 1
             self._applied[...] = self.model.encode({}, "control")
 
+    def __reduce__(self) -> NoReturn:
+        # Its recorded ticks hold addresses, so a copy would write to this agent's memory.
+        raise DataError("an Agent cannot be copied. Make another, from `trained()` if it learns.")
+
     def _reported(self, group: str) -> dict[str, xarray.DataArray]:
         from aifsim.results.labelling import labelled_tick
 
-        if not self._report:
-            raise DataError("the agent has taken no step yet. Call `step` first.")
+        if not self._has_stepped:
+            raise DataError("the agent has taken no step in this trial. Call `step` first.")
         return labelled_tick(self.model, group, self._report)
 
     @property

@@ -26,12 +26,7 @@ def explain(
         raise DataError(f"run {run} is over before tick {tick}.")
     outcome = simulation.environment.observe(scheduler.world)
     scheduler.timeline.mark_endings(outcome)
-    if scheduler.timeline.last.any():
-        raise DataError(f"tick {tick} ends a trial, so it has no decision. Try the tick before.")
     mind = scheduler.minds["agent"]
     mind.perceive(outcome.readings)
-    explanation = mind.explain(top)
-    chosen = simulation.scenario.model.decode(mind.decide())
-    return explanation.assign(
-        chosen=("control", np.array(list(chosen.values()), object))
-    ).assign_attrs(tick=tick, run=run)
+    mind.decide()
+    return mind.explain(top).assign_attrs(tick=tick, run=run)

@@ -1,16 +1,59 @@
 """`aifsim.show`"""
 
+import itertools
+import math
+from collections.abc import Iterator
+
 import numpy as np
 import pandas
 
-from aifsim.errors import DataError
+from aifsim import limits
+from aifsim.errors import DataError, LimitError
 from aifsim.model.describing import structure
 from aifsim.model.table import Table
+from aifsim.model.tree import Tree
+from aifsim.model.variables import Variable
 from aifsim.spec.loading import SpecLike, load
 from aifsim.wording import suggest
 
+_WRITTEN_ROWS = 1000  # a longer table groups its cases
+
+
+def _described(parent: Variable, values: list[int]) -> str:
+    others = sorted(set(range(parent.size)).difference(values))
+    negated = len(others) < len(values) - 1
+    labels = [str(parent.labels[k]) for k in (others if negated else values)]
+    return "not " + " or ".join(labels) if negated else ", ".join(labels)
+
+
+def _cases(tree: Tree, target: int, case: dict[str, str]) -> Iterator[tuple[dict[str, str], int]]:
+    """Each path of the tree, and its leaf."""
+    if target < 0:
+        yield case, ~target
+        return
+    node = tree.nodes[target]
+    for below, values in node.branches.items():
+        yield from _cases(tree, below, case | {node.parent.name: _described(node.parent, values)})
+
+
+def _by_case(table: Table) -> pandas.DataFrame:
+    """A row for each set of cases that are told apart. * is a parent that makes no difference."""
+    names = [parent.name for parent in table.tree.reads or table.parents]
+    most = limits.TABLE_CELLS // (len(names) + table.variable.size)
+    paths = list(itertools.islice(_cases(table.tree, table.tree.root, {}), most + 1))
+    if len(paths) > most:
+        raise LimitError(f"{table.name} has over {most:,} rows. Show it in a smaller model.")
+    keys = [[case.get(name, "*") for name in names] for case, _ in paths]
+    return pandas.DataFrame(
+        table.leaves.value[[leaf for _, leaf in paths]],
+        pandas.MultiIndex.from_tuples(map(tuple, keys), names=names),
+        pandas.Index(table.variable.labels, name=table.name),
+    )
+
 
 def _written_out(table: Table) -> pandas.DataFrame:
+    if math.prod(parent.size for parent in table.parents) > _WRITTEN_ROWS:
+        return _by_case(table)
     cells = table.array().reshape(-1, table.variable.size)
     names = [parent.name for parent in table.parents]
     index = (

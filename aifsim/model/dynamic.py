@@ -130,9 +130,8 @@ class Model(Displayed):
         variables = self.modalities if role == "modality" else self.controls
         column = np.full((len(variables), 1), -1, np.int32)
         if not isinstance(labels, Mapping):
-            raise DataError(
-                f"give labels by name, as in {{{variables[0].name!r}: {variables[0].labels[0]!r}}}."
-            )
+            example = {variable.name: variable.labels[0] for variable in variables[:1]}
+            raise DataError(f"give labels by name, as in {example}.")
         rows = {variable.name: row for row, variable in enumerate(variables)}
         for name, label in labels.items():
             if name not in rows:

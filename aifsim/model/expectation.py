@@ -28,11 +28,10 @@ class Expectation:
         rank = {name: position for position, name in enumerate(groups)}
         edges, depth = [], [0] * self._vertices
         for index in reversed(range(count)):
-            node, branches = tree.nodes[index], {}  # type: ignore[var-annotated]
-            for value, target in enumerate(node.targets):
-                branches.setdefault(target if target >= 0 else count + ~target, []).append(value)
+            node = tree.nodes[index]
             sets = groups[node.parent.name]
-            for below, values in branches.items():
+            for target, values in node.branches.items():
+                below = target if target >= 0 else count + ~target
                 group = sets.setdefault(tuple(values), len(sets))
                 edges.append((index, below, rank[node.parent.name], group))
                 depth[below] = max(depth[below], depth[index] + 1)

@@ -125,7 +125,7 @@ class LinearModel(Displayed):
         names = self.readings if role == "modality" else self.controls
         column = np.full((len(names), 1), math.nan if role == "modality" else 0.0)
         if not isinstance(numbers, Mapping):
-            raise DataError(f"give numbers by name, as in {{{names[0]!r}: 0.5}}.")
+            raise DataError(f"give numbers by name, as in {dict.fromkeys(names[:1], 0.5)}.")
         for name, number in numbers.items():
             if name not in names:
                 raise DataError(

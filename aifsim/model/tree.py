@@ -30,6 +30,14 @@ class Node:
     parent: Variable
     targets: tuple[int, ...]
 
+    @property
+    def branches(self) -> dict[int, list[int]]:
+        """The values that lead to each target."""
+        branches: dict[int, list[int]] = {}
+        for value, target in enumerate(self.targets):
+            branches.setdefault(target, []).append(value)
+        return branches
+
 
 @attrs.frozen(eq=False)
 class Piece:

@@ -19,6 +19,7 @@ from aifsim.plot.style import (
     text,
     title,
 )
+from aifsim.results.summary import terms_of
 from aifsim.wording import suggest
 
 _WINDOW, _VARIABLES, _LABELS = 150, 6, 8
@@ -160,11 +161,7 @@ def beliefs(
 
 def decision(explanation: xarray.Dataset) -> Figure:
     """From `aifsim.explain`: the best policies, and how each term sets them apart."""
-    terms = [
-        name
-        for name in ("utility", "information", "novelty", "later")
-        if explanation[name].values.any()
-    ]
+    terms = terms_of(explanation)
     count = explanation.sizes["policy"]
     figure, (left, right) = panels(2, 2, 0.42 * count + 0.7, sharey=True, width_ratios=(1, 2))
     names = [

@@ -104,6 +104,10 @@ def _columns(name: str, node: xarray.DataTree, runs: slice) -> dict[str, Any]:
 
 def _frames(results: xarray.DataTree, most: int | None = None) -> Iterator[pandas.DataFrame]:
     for name, node in results.children.items():
+        if "varied" in results.attrs:
+            metrics = node.children["metrics"].to_dataset().to_dataframe().dropna(how="all")
+            yield pandas.concat({name: metrics}, names=["scenario"]).reset_index()
+            continue
         if "tick" not in node.sizes:
             raise DataError("nothing was recorded by tick, so there are no rows. Check run.record.")
         step = most or max(1, _ROWS // node.sizes["tick"])
@@ -113,7 +117,7 @@ def _frames(results: xarray.DataTree, most: int | None = None) -> Iterator[panda
 
 
 def to_frame(results: xarray.DataTree) -> pandas.DataFrame:
-    """One tidy row for each scenario, run and tick."""
+    """One tidy row for each scenario, run and tick; of a sweep, for each point and run."""
     return pandas.concat(_frames(results), ignore_index=True)
 
 

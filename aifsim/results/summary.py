@@ -82,3 +82,9 @@ def headlines(results: xarray.DataTree) -> list[str]:
     ]
     present = [key for metrics in metric_arrays(results).values() for key in metrics]
     return [key for key in dict.fromkeys([*named, "cost", "discounted_return"]) if key in present]
+
+
+def terms_of(explanation: xarray.Dataset) -> list[str]:
+    """The terms that play a part in an explained decision."""
+    terms = ("utility", "information", "novelty", "later")
+    return [name for name in terms if explanation[name].values.any()]

@@ -9,7 +9,7 @@ import xarray
 
 from aifsim.compute.replay import Array
 from aifsim.results.summary import estimate, headlines, metric_arrays, summarise
-from aifsim.wording import number, with_error
+from aifsim.wording import duration, number, with_error
 
 Rows: TypeAlias = list[list[str]]
 _VERDICTS = {1: "higher", -1: "lower", 0: "within chance"}
@@ -35,7 +35,7 @@ def _cell(family: str, values: Array | None) -> str:
     if values is None:
         return ""
     if family in ("runtime", "reference_runtime"):
-        return f"{1e6 * values.mean():,.1f} µs"
+        return duration(values.mean())
     summary = estimate(values)
     return with_error(summary["mean"] or 0.0, summary["sem"])
 

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import abc
-import copy
 from typing import TYPE_CHECKING, Any
-
-import attrs
 
 from aifsim.compute.replay import Array, Stopwatch
 from aifsim.errors import DataError, ImpossibleError, LimitError
@@ -94,15 +91,8 @@ class Mind(abc.ABC):
         """Moves the belief on a tick, under the actions that were carried out."""
 
     def explain(self, top: int) -> xarray.Dataset:
-        if self.actor.planner is None:
-            raise DataError("a model with no controls makes no decisions to explain.")
-        if top < 1:
-            raise DataError(f"top must be 1 or more, not {top}.")
-        # Explaining must not use up the planner's random numbers, or change what it remembers.
-        batch = attrs.evolve(
-            self.batch, stream=copy.deepcopy(self.batch.stream), memory={}, notes={}
-        )
-        return self.actor.planner.explain(self.belief, batch, top)
+        """Why a batch of one run decided as it just did."""
+        raise DataError("a gaussian model has no policies to explain. See its `decisions`.")
 
     def summary(self) -> dict[str, Array]:
         """(row, lane) arrays to keep once the run is over."""

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+from typing import TYPE_CHECKING
 
+import attrs
 import numpy as np
 
 from aifsim.compute.circuit import Circuit
 from aifsim.compute.program import Program
 from aifsim.compute.replay import Array, assign, halt_if, idle_where
+from aifsim.errors import DataError
 from aifsim.model.dynamic import Model
 from aifsim.running.actors import Actor, ImpossibleReadingError, Mind
 from aifsim.running.learning import Learner
 from aifsim.running.timeline import Timeline
+
+if TYPE_CHECKING:
+    import xarray
 
 TIE = 1e-12  # actions whose probabilities are this close are equally good
 
@@ -146,6 +153,27 @@ class DiscreteMind(Mind):
                 batch.last, actor.inference.initial(batch.numbers), prior
             )
         assign(self._prior, prior)
+
+    def explain(self, top: int) -> xarray.Dataset:
+        model, planner = self.actor.model, self.actor.planner
+        if planner is None:
+            raise DataError("a model with no controls makes no decisions to explain.")
+        if top < 1:
+            raise DataError(f"top must be 1 or more, not {top}.")
+        actions = self._reported["actions"]
+        if (actions < 0).any():
+            raise DataError("this tick ends a trial, so it has no decision. Try the tick before.")
+        chosen = int(np.argmax((model.actions == actions).all(axis=0)))
+        # Explaining must not use up the planner's random numbers, or change what it remembers.
+        stream = copy.deepcopy(self.batch.stream)
+        batch = attrs.evolve(self.batch, stream=stream, memory={}, notes={})
+        options = [list(model.decode(action[:, None]).values()) for action in model.actions.T]
+        decision = self._reported.get("joint_decisions", self._reported["decisions"])
+        return planner.explain(self.belief, batch, top, chosen).assign(
+            chosen=("control", np.array(options[chosen], object)),
+            options=(("option", "control"), np.array(options, object)),
+            decision=("option", decision[:, 0].copy()),
+        )
 
     def summary(self) -> dict[str, Array]:
         learner = self.actor.learner

@@ -10,8 +10,10 @@ import attrs
 import numpy as np
 
 from aifsim.compute.replay import Array
+from aifsim.errors import DataError
 from aifsim.spec.entries import describe, is_number
 from aifsim.spec.expressions import Expression, UnsetError
+from aifsim.wording import suggest
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -50,6 +52,8 @@ class Trace:
                 return np.asarray(self.arrays["trial" if name == "trial" else "clock"][0])
             ticks = np.arange(self.ticks, dtype=np.int32)[:, None] * np.int32(name == "tick")
             return np.broadcast_to(ticks, (self.ticks, self.lanes))
+        if name not in self._rows:
+            raise DataError(f"the world has no variable {name!r}. {suggest(name, self._rows)}")
         group, row = self._rows[name]
         return self.arrays[group][row] if group in self else np.full((self.ticks, self.lanes), -1)
 
@@ -65,9 +69,10 @@ class Trace:
 
     def beliefs(self, factor: str, reference: bool = False) -> Array:
         """(value, tick, run)"""
-        return np.asarray(
-            self.arrays["reference/" * reference + "beliefs"][self.model.spans[factor]]
-        )
+        if factor not in (names := [known.name for known in self.model.factors]):
+            raise DataError(f"the model has no factor {factor!r}. {suggest(factor, names)}")
+        span: slice = self.model.spans[factor]
+        return self.arrays["reference/" * reference + "beliefs"][span]
 
     def total(self, values: Array, where: Array | None = None) -> Array:
         """Each run's sum over its ticks. It does not depend on the other runs, to the last bit."""

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+import unicodedata
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,6 +45,18 @@ def _content(path: Path) -> bytes:
     return content
 
 
+def _hint(error: ValueError) -> str:
+    """For what word processors and other languages put in a file."""
+    if not isinstance(error, tomli.TOMLDecodeError):
+        return ""
+    found, around = error.doc[error.pos : error.pos + 1], error.doc[: error.pos + 2]
+    if found.isalpha() and not found.isascii():
+        return f" Put a name that has {found!r} in quotes."
+    if not found.isascii():
+        return f" It has a {unicodedata.name(found, 'strange character').lower()} there. Retype it."
+    return " Write a decimal comma as a point." * bool(re.search(r"\d,\d+\D{0,3}$", around[-40:]))
+
+
 def parse_toml(content: bytes, source: str) -> Document:
     try:
         return tomli.loads(content.decode("utf-8-sig"))
@@ -54,7 +68,7 @@ def parse_toml(content: bytes, source: str) -> Document:
     except RecursionError:
         raise LimitError(f"{source}: it nests deeper than the limit of {limits.NESTING}.") from None
     except ValueError as error:
-        raise SpecError(f"{source}: this is not valid TOML: {error}.") from None
+        raise SpecError(f"{source}: this is not valid TOML: {error}.{_hint(error)}") from None
 
 
 def read_document(path: Path, registry: Registry, chain: tuple[Path, ...] = ()) -> Document:

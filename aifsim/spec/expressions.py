@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -182,6 +183,8 @@ class Expression:
             return self._list([self._variable(v) for v in scope.families[name].values()])
         if name in ("true", "false"):
             return _constant(name == "true")
+        if name.casefold() == "rest":
+            raise RefusalError('the remaining probability is written "rest", and nothing more')
         if any(name in variable.labels for variable in scope.variables.values()):
             raise RefusalError(f"{name} is not defined. A label needs quotes: '{name}'")
         raise RefusalError(f"{name} is not defined. {suggest(name, scope.names())}")
@@ -330,6 +333,8 @@ def where(case: Case) -> str:
 def _explain(error: Exception) -> str:
     if isinstance(error, OverflowError):
         return "a number is too large"
+    if isinstance(error, TypeError) and re.search(r"\bstr\b", str(error)):
+        return "it mixes text with numbers. A parameter in quotes is text, never an expression"
     if "truth value of an array" in str(error):
         return "a free parameter can set a number, but cannot decide a condition"
     return str(error) or type(error).__name__

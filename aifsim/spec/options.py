@@ -51,6 +51,8 @@ def read_options(
             except (ValueError, TypeError) as error:
                 cause = str(error.args[0]).removeprefix(f"'{field.name}' ")
                 raise entry[key].error(f"it {cause.replace(': ', ', but is ')}.") from None
+        elif field.type is Quantity and isinstance(field.default, int | float):
+            values[field.alias] = Quantity.of(field.default)
     try:
         return options(**values)
     except ValueError as error:

@@ -222,6 +222,4 @@ def _read_metrics(scenario: Scenario, section: Entry) -> None:
             and scenario.model.kind in factory.kinds
             and name not in scenario.metrics
         ):
-            scenario.metrics[name] = {
-                "": Choice(plugin, factory.Options(), section[name], named=False)
-            }
+            scenario.metrics[name] = {"": scenario.choose("metric", section[name], name)}

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from aifsim.commands.query import query
+from aifsim.contracts import CHECKS
 from aifsim.errors import DataError, PluginError
-from aifsim.guard import METHODS, guarded
+from aifsim.guard import guarded
 from aifsim.interfaces import Batch
 from aifsim.registry import Registration, registry
 from aifsim.running.gathering import Gathered
@@ -70,7 +71,7 @@ def _watch(instance: Any, plugin: Registration) -> None:
 
     vars(instance)["replayable"] = False
     guarded(instance, plugin)
-    for name in METHODS[plugin.role]:
+    for name in CHECKS[plugin.role]:
         vars(instance)[name] = watched(name, getattr(instance, name))
 
 
@@ -111,7 +112,7 @@ def _check_running(spec: Spec, plugin: Registration) -> None:
         _require(
             _same(stepped, _run(spec, plugin, _RUNS, True), metric),
             plugin,
-            "is not deterministic. Draw from batch.stream",
+            "is not deterministic. Draw from batch.stream, or from a seed that the belief holds",
         )
         _require(
             _replays_alike(stepped, spec, plugin),

@@ -112,11 +112,12 @@ class Beam(OpenLoop):
         leaves = np.array([np.lexsort((-row, runs))[ends] for row in best])
         return self._traced(links, np.arange(self.width)[:, None], leaves)
 
-    def best(self, belief: Array, batch: Batch, top: int) -> Policies:
+    def scored(self, belief: Array, batch: Batch) -> Policies:
         runs, total, best, links = self._search(belief, batch)
-        habit = self.log_habit(batch.numbers)
-        first, leaves = np.divmod(
-            np.argsort(-(best + habit), axis=None, kind="stable")[:top, None], len(runs)
+        log_total = log_sum(self._logits(runs, total, 1) + self.log_habit(batch.numbers))
+        return Policies(
+            best.ravel(),
+            np.arange(self.width).repeat(len(runs)),
+            lambda positions: self._traced(links, *np.divmod(positions, len(runs))),
+            float(log_total[0]),
         )
-        log_total = log_sum(self._logits(runs, total, batch.lanes) + habit)
-        return Policies(self._traced(links, first, leaves), best[first, leaves], log_total)

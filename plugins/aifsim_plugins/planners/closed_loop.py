@@ -7,7 +7,7 @@ import numpy as np
 
 import aifsim
 from aifsim import Array, Batch, Model
-from aifsim_plugins.planners.lookahead import Lookahead, Policies, log_sum
+from aifsim_plugins.planners.lookahead import Lookahead, Policies
 
 
 class ClosedLoop(Lookahead):
@@ -28,11 +28,8 @@ class ClosedLoop(Lookahead):
     def plan(self, belief: Array, batch: Batch) -> Array:
         return self.decide(self.where_needed(self.values, belief, batch), batch)
 
-    def best(self, belief: Array, batch: Batch, top: int) -> Policies:
-        values = self.values(belief, batch)
-        weighed = values + self.log_habit(batch.numbers)
-        order = np.argsort(-weighed, axis=0, kind="stable")[:top]
-        return Policies(order[None], np.take_along_axis(values, order, axis=0), log_sum(weighed))
+    def scored(self, belief: Array, batch: Batch) -> Policies:
+        return Policies(self.values(belief, batch)[:, 0], np.arange(self.width), np.atleast_2d)
 
     def scores(
         self, beliefs: Array, numbers: Array, clock: Array, step: int, ahead: Array | None = None

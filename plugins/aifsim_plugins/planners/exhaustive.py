@@ -7,7 +7,7 @@ import numpy as np
 
 import aifsim
 from aifsim import Array, Batch, Circuit, Model
-from aifsim_plugins.planners.lookahead import Policies, log_sum, refuse_size
+from aifsim_plugins.planners.lookahead import Policies, refuse_size
 from aifsim_plugins.planners.open_loop import OpenLoop, OpenLoopOptions
 from aifsim_plugins.planners.scoring import TERMS
 
@@ -122,12 +122,8 @@ class Exhaustive(OpenLoop):
         logits = self._listed(self.ahead_of, belief, batch)[0].reshape(self.width, -1, batch.lanes)
         return self._steps(logits.argmax(axis=1) + np.arange(self.width)[:, None] * logits.shape[1])
 
-    def best(self, belief: Array, batch: Batch, top: int) -> Policies:
-        logits = self._listed(self.ahead_of, belief, batch)[0]
-        weighed = logits + np.repeat(
-            self.log_habit(batch.numbers), len(logits) // self.width, axis=0
-        )
-        order = np.argsort(-weighed, axis=0, kind="stable")[:top]
+    def scored(self, belief: Array, batch: Batch) -> Policies:
+        logits = self._listed(self.ahead_of, belief, batch)[0, :, 0]
         return Policies(
-            self._steps(order), np.take_along_axis(logits, order, axis=0), log_sum(weighed)
+            logits, np.arange(self.width).repeat(len(logits) // self.width), self._steps
         )

@@ -20,11 +20,12 @@ if TYPE_CHECKING:
 
 
 class Policies(NamedTuple):
-    """The best policies of each run, best first."""
+    """The policies that a search of one run has scored."""
 
-    actions: Array  # (step, policy, run): indices into the allowed actions
-    logits: Array  # (policy, run): precision times score, with any steps beyond `actions`
-    log_total: Array  # (run,): of exp(logit + ln habit) over all policies
+    logits: Array  # precision times score, with any steps beyond those that `steps` gives
+    firsts: Array  # each one's first action, as an index into the allowed actions
+    steps: Callable[[Array], Array]  # from some of their positions to their (step, policy) actions
+    log_total: float | None = None  # of exp(logit + ln habit), if there are others than these
 
 
 class Lookahead(aifsim.Planner):
@@ -114,27 +115,35 @@ class Lookahead(aifsim.Planner):
         return self.forecaster(self.scorer.question(detailed=True))
 
     @abc.abstractmethod
-    def best(self, belief: Array, batch: Batch, top: int) -> Policies:
-        """Up to `top` policies of each run."""
+    def scored(self, belief: Array, batch: Batch) -> Policies:
+        """For a batch of one run."""
 
-    def explain(self, belief: Array, batch: Batch, top: int) -> xarray.Dataset:
+    def _leading(self, belief: Array, batch: Batch, top: int, chosen: int) -> tuple[Array, ...]:
+        """The (step, policy) actions, logits and probabilities of the policies to explain."""
+        logits, firsts, steps, log_total = self.scored(belief, batch)
+        weighed = logits + self.log_habit(batch.numbers)[firsts, 0]
+        ranked = np.argsort(-weighed, kind="stable")
+        ranked = ranked[np.isfinite(logits[ranked])]
+        shown = np.arange(len(ranked)) < top
+        shown[np.flatnonzero(self.scorer.allowed[firsts[ranked]] == chosen)[:1]] = True
+        total = log_sum(weighed) if log_total is None else log_total
+        return steps(ranked[shown]), logits[ranked[shown]], np.exp(weighed[ranked[shown]] - total)
+
+    def explain(self, belief: Array, batch: Batch, top: int, chosen: int) -> xarray.Dataset:
         import xarray
 
-        actions, logits, log_total = self.best(belief, batch, top)
-        found = np.isfinite(logits[:, 0])
-        actions, logits = actions[:, found, 0], logits[found, 0]
+        actions, logits, probabilities = self._leading(belief, batch, top, chosen)
         lanes = np.arange(len(logits))
         nodes, steps = np.repeat(self.detailed.root(belief), len(lanes), axis=1), []
-        for step, chosen in enumerate(actions):
+        for step, taken in enumerate(actions):
             answers, children = self.detailed.expand(
                 nodes, batch.numbers, batch.clock, self.ahead[step]
             )
-            steps.append(answers[:, chosen, lanes].reshape(len(TERMS), -1, len(lanes)))
-            nodes = children[:, chosen * len(lanes) + lanes]
+            steps.append(answers[:, taken, lanes].reshape(len(TERMS), -1, len(lanes)))
+            nodes = children[:, taken * len(lanes) + lanes]
         terms = np.array(steps).transpose(1, 3, 0, 2)
         precision = float(self.options.precision.array(batch.numbers).flat[0])
         score = logits / precision if precision else terms.sum(axis=(0, 2, 3))
-        habit = self.log_habit(batch.numbers)[actions[0], 0]
         controls = self.model.controls
         indices = self.model.actions[:, self.scorer.allowed[actions]]
         labels = [
@@ -148,7 +157,7 @@ class Lookahead(aifsim.Planner):
         return xarray.Dataset(
             {
                 "action": (("policy", "step", "control"), np.stack(labels, axis=-1)),
-                "probability": ("policy", np.exp(logits + habit - log_total[0])),
+                "probability": ("policy", probabilities),
                 "score": ("policy", score),
                 "later": ("policy", later),
                 **{

@@ -6,6 +6,8 @@ import numpy as np
 import aifsim
 from aifsim import Answer, Circuit, Elimination, Request, Ring, Tensor
 
+_CHEAP = 10**7  # cells of a junction tree
+
 
 class VariableElimination(aifsim.Query):
     """Prunes what is irrelevant, then sums out a variable at a time."""
@@ -22,20 +24,31 @@ class VariableElimination(aifsim.Query):
     def eliminate(self, tensors: list[Tensor], keep: tuple[str, ...], ring: Ring) -> Elimination:
         return Elimination(tensors, keep, ring, self.options.order)
 
+    def _next(
+        self, request: Request, pending: list[str]
+    ) -> tuple[dict[str, None], dict[str, None]]:
+        """The variables of the next elimination, and the targets that it answers.
+
+        It takes the deepest target and those above it; or all, if that is cheap. Steps that are
+        explained lead to one target at a time.
+        """
+        network, explains = self.model, request.explain and not request.joint
+        at_once = request.joint or (len(pending) > 8 and not explains and network.cost < _CHEAP)
+        relevant = network.ancestors([*request.evidence, *(pending if at_once else pending[:1])])
+        served = pending[:1] if explains else [name for name in pending if name in relevant]
+        return relevant, dict.fromkeys(served)
+
     def _answer(self, request: Request, ring: Ring) -> Answer:
         network, evidence = self.model, request.evidence
         hidden = [name for name in request.targets if name not in evidence]
-        # One elimination serves all the targets among a target's ancestors. The deepest go first.
-        pending = (
-            [name for name in reversed(network.order) if name in set(hidden)] if hidden else []
-        )
+        wanted = set(hidden)
+        pending = [name for name in reversed(network.order) if name in wanted]
         posteriors = dict[tuple[str, ...], aifsim.Array]()
         steps = []
         log_evidence = None
         while pending or log_evidence is None:
-            relevant = network.ancestors([*evidence, *(pending if request.joint else pending[:1])])
-            served = [name for name in pending if name in relevant]
-            pending = [name for name in pending if name not in relevant]
+            relevant, served = self._next(request, pending)
+            pending = [name for name in pending if name not in served]
             circuit = Circuit()
             tensors = network.tensors(circuit, relevant, evidence, ring)
             together = request.joint or len(served) == 1
@@ -56,7 +69,7 @@ class VariableElimination(aifsim.Query):
                 scope: array[..., 0] for scope, array in zip(results, arrays, strict=True)
             }
             if request.explain:
-                steps += network.narrate(whole, tensors, relevant, evidence)
+                steps += [*network.narrate(whole, tensors, relevant, evidence), "normalise"]
             if log_evidence == -np.inf:
                 break
         return Answer(posteriors, log_evidence, steps=steps)

@@ -5,9 +5,13 @@ import numpy as np
 import aifsim
 from aifsim import Answer, Circuit, Elimination, Network, Program, Request, Ring, Tensor
 
+_BACK = "pass messages back down these joins, and normalise each posterior"
+
 
 class JunctionTree(aifsim.Query):
     """Every marginal at once. The plan is reused, whatever the evidence."""
+
+    replayable = True  # its answer is a program's, and checking it would take longer
 
     def __init__(self, model: Network, options: aifsim.Plugin.Options) -> None:
         super().__init__(model, options)
@@ -38,7 +42,7 @@ class JunctionTree(aifsim.Query):
                 for n in network.variables
             ]
         total = tree.result.marginal((), ring).rows()
-        steps = network.narrate(tree, tensors, network.variables, {}) if explain else []
+        steps = [*network.narrate(tree, tensors, network.variables, {}), _BACK] if explain else []
         return circuit.compile(total if ring.on_logs else total.log(), outputs), steps
 
     def answer(self, request: Request) -> Answer:

@@ -1,19 +1,15 @@
-"""pymdp's A, B, C, D and dependency lists."""
+"""A spec from pymdp's A, B, C, D and dependency lists."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-import attrs
 import numpy as np
 
 from aifsim.compute.replay import Array
-from aifsim.errors import DataError, Notice
-from aifsim.model.dynamic import Model
-from aifsim.model.table import Table
+from aifsim.errors import DataError
 from aifsim.model.variables import Label, Variable
-from aifsim.spec.loading import Spec, SpecLike, load
+from aifsim.spec.loading import Spec, load
 from aifsim.spec.writing import written_table, written_variable
 
 Arrays: TypeAlias = Sequence[Any] | None
@@ -23,9 +19,8 @@ Names: TypeAlias = Mapping[str, Sequence[Label]] | Sequence[str] | None
 
 def _variables(names: Names, sizes: Sequence[int], stem: str) -> list[Variable]:
     if names is not None and len(names) != len(sizes):
-        raise DataError(
-            f"the arrays have {len(sizes)} of these, and {len(names)} are named: {list(names)}."
-        )
+        kind = {"state": "factors", "action": "controls with a choice"}.get(stem, "modalities")
+        raise DataError(f"the arrays have {len(sizes)} {kind}, and {list(names)} are named.")
     variables = []
     for name, size in zip(names or (f"{stem}_{k}" for k in range(len(sizes))), sizes, strict=True):
         variables.append(
@@ -97,6 +92,7 @@ def from_arrays(
     pA: Arrays = None,
     pB: Arrays = None,
     policy_len: int = 1,
+    gamma: float = 1.0,
     factors: Names = None,
     modalities: Names = None,
     controls: Names = None,
@@ -163,81 +159,13 @@ def from_arrays(
         document["modalities"][readings[m].name] = entry | (
             {} if utility is None else {"utility": utility.T.tolist()}
         )
-    return load(document | {"agent": {"planner": {"use": "exhaustive", "horizon": policy_len}}})
+    planner = {"use": "exhaustive", "horizon": policy_len, "precision": gamma}
+    return load(document | {"agent": {"planner": planner}})
 
 
 def _check_axes(cells: Array, parents: Sequence[Variable], where: str) -> None:
     if cells.shape[1 : 1 + len(parents)] != (sizes := tuple(parent.size for parent in parents)):
         raise DataError(
             f"{where} has the shape {cells.shape}, and the factors that it depends on have the "
-            f"sizes {sizes}."
+            f"sizes {sizes}. Check {where[0]}_dependencies."
         )
-
-
-def to_arrays(spec: SpecLike, scenario: str | None = None) -> dict[str, Any]:
-    """The agent's model as keyword arguments of pymdp's `Agent`, in NumPy arrays.
-
-    pymdp's modalities cannot read a control, so one that does gets an added factor that copies it.
-    """
-    model: Model = load(spec).scenario(scenario).model
-    if model.kind != "dynamic":
-        raise DataError(f"pymdp's arrays hold a discrete dynamic model, not a {model.kind} one.")
-    if lost := [*model.rewards, *(c.name for c in model.controls if c.name in model.priors)]:
-        warnings.warn(
-            f"the arrays leave out the rewards and habits of {', '.join(lost)}.",
-            Notice,
-            stacklevel=2,
-        )
-    sensors, moves = (
-        [model.tables[v.name] for v in group] for group in (model.modalities, model.factors)
-    )
-    sensed = [c for c in model.controls if any(c in table.parents for table in sensors)]
-    moves += [Table.from_dense(control, [control], np.eye(control.size)) for control in sensed]
-    position = {table.name: f for f, table in enumerate(moves)}
-    # In pymdp every factor depends on itself.
-    reads = [[p for p in table.parents if p.role == "factor"] for table in moves]
-    for table, group in zip(moves, reads, strict=True):
-        if table.variable not in group:
-            group.insert(0, attrs.evolve(table.variable, role="factor"))
-    acts = [[c for c in model.controls if c in table.parents] for table in moves]
-    simple = [c for group in acts for c in group] == list(model.controls) and all(
-        len(group) < 2 for group in acts
-    )
-    counts = {item.table: item.counts.value.sum(axis=1) for item in model.learned}
-
-    def written(table: Table, parents: Sequence[Variable], counted: bool) -> Array:
-        cells = table.over(parents)
-        if counted:
-            cells = cells * counts[table][table.tree.dense(parents).leaves][..., None]
-        return np.moveaxis(cells, -1, 0)
-
-    def transition(f: int, counted: bool = False) -> Array:
-        cells = written(moves[f], [*reads[f], *acts[f]], counted)
-        return cells[..., None] if simple and not acts[f] else cells
-
-    arrays: dict[str, Any] = {
-        "A": [written(table, table.parents, False) for table in sensors],
-        "B": [transition(f) for f in range(len(moves))],
-        "C": [
-            np.squeeze(logs.value.T, axis=1) if len(logs.value) == 1 else logs.value.T
-            for logs in model.log_preferences.values()
-        ],
-        "D": [model.priors[f.name].array() for f in model.factors]
-        + [np.full(c.size, 1 / c.size) for c in sensed],
-        "A_dependencies": [[position[p.name] for p in table.parents] for table in sensors],
-        "B_dependencies": [[position[p.name] for p in group] for group in reads],
-    }
-    if not simple:
-        arrays["B_action_dependencies"] = [
-            [model.controls.index(c) for c in group] for group in acts
-        ]
-        arrays["num_controls"] = [control.size for control in model.controls]
-    if any(table in counts for table in sensors):
-        arrays["pA"] = [
-            written(table, table.parents, True) if table in counts else None for table in sensors
-        ]
-    if any(table in counts for table in moves):
-        arrays["pB"] = [
-            transition(f, True) if table in counts else None for f, table in enumerate(moves)
-        ]
-    return arrays
