@@ -9,6 +9,7 @@ import time
 import pytest
 
 import aifsim
+from aifsim.kernels.loading import _path
 from support import COMMAND, SPECS, command, output
 
 resource = pytest.importorskip("resource")
@@ -101,6 +102,7 @@ def test_so_does_being_stopped_while_writing(tmp_path, ending):
 
 def test_first_runs_at_once_and_with_nowhere_to_cache(tmp_path):
     (tmp_path / "file").touch()
+    (tmp_path / _path().name).write_bytes(b"damaged")
     start = [*COMMAND, "run", SPECS / "weather.toml", "--json"]
     children = [
         subprocess.Popen(
@@ -116,3 +118,16 @@ def test_first_runs_at_once_and_with_nowhere_to_cache(tmp_path):
         printed, said = child.communicate()
         assert child.returncode == 0 and "sunny" in printed and "compiling" in said
     assert command(*start[3:], env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}).stderr == ""
+
+
+def test_a_cached_kernel_needs_no_numba_and_leaves_it_working():
+    script = (
+        "import sys, aifsim\n"
+        f"aifsim.run({str(SPECS / 'tracking.toml')!r})\n"
+        "assert 'numba' not in sys.modules\n"
+        "import numba\n"
+        "numba.njit(lambda x: 1 // x)(0)"
+    )
+    aifsim.run(SPECS / "weather.toml")  # so that it is cached
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stderr.splitlines()[-1].startswith("ZeroDivisionError")

@@ -36,7 +36,7 @@ def test_exhaustive_equals_enumeration(sensors, seed):
     assert_decides(agent, world, 1.5 * scores)
     best = agent.explain(3)
     close(best["score"][:3], np.sort(scores, axis=None)[::-1][:3])
-    close(best["probability"], np.sort(softmax(1.5 * scores, axis=None), axis=None)[::-1][:3])
+    close(best["probability"][:3], np.sort(softmax(1.5 * scores, axis=None), axis=None)[::-1][:3])
     close((best["utility"] + best["information"]).sum(["step", "source"]), best["score"])
 
 

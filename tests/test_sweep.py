@@ -152,3 +152,14 @@ def test_a_cluster_gives_the_same_numbers_though_a_worker_dies(cluster, tmp_path
         for where in (address, None)
     ]
     assert fits[0].equals(fits[1])
+
+
+def test_an_option_that_is_set_holds_for_each_plugin_that_takes_it():
+    loaded = spec("apartment", {"parameters.n": 3, "agent.planner.horizon": 2, "run.ticks": 30})
+    grid = aifsim.sweep(loaded, {"agent.planner": ["exhaustive", "beam", "random"]})
+    exhaustive, beam, _ = grid["main/metrics/dirty"].values
+    assert exhaustive == beam
+    assert loaded.with_overrides({"agent.planner": "beam"}).resolved["agent"]["planner"] == {
+        "use": "beam",
+        "horizon": 2,
+    }

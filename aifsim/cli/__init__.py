@@ -1,6 +1,8 @@
 """The command line: a thin layer over the Python calls. Nothing heavy is imported until needed."""
 
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -18,6 +20,7 @@ from aifsim.cli import fit, infer, models, query, studies
 from aifsim.errors import Error, Notice
 
 _GRACE_SECONDS = 0.4
+_COLLECT_AFTER = 200_000  # new objects
 
 app = typer.Typer(
     help="Active inference, Bayes nets and linear-Gaussian control from short TOML specs.",
@@ -75,6 +78,9 @@ def _warn(message: Any, category: type[Warning], *details: Any) -> None:
 
 
 def main() -> None:
+    # Importing and building make many objects and little garbage, and exit need collect none.
+    gc.set_threshold(_COLLECT_AFTER)
+    atexit.register(gc.freeze)
     _leave_soon_after_interrupt()
     warnings.showwarning = _warn  # type: ignore[assignment]
     try:

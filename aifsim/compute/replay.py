@@ -29,6 +29,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_loading = threading.Lock()
 _NO_COUNTER = np.zeros(64, np.int32)[32:33]  # alone on its cache line: every thread reads it
 _KEPT_SCRATCH = 2**25  # cells; a larger workspace is given back after its call
 
@@ -43,15 +44,21 @@ def address(array: Array) -> int:
 
 
 @functools.cache
+def _kernel_address() -> int:
+    from aifsim.kernels.loading import kernel_address
+
+    return kernel_address()
+
+
+@functools.cache
 def kernel(brief: bool = False) -> Callable[..., int]:
     """The compiled kernel. The first call on a machine compiles it, which takes seconds.
 
     It lets other threads run, unless the call is so `brief` that the handover would cost more.
     """
-    from aifsim.kernels.steps import run
-
     prototype = ctypes.PYFUNCTYPE if brief else ctypes.CFUNCTYPE
-    return prototype(*[ctypes.c_int64] * 6)(run.address)
+    with _loading:
+        return prototype(*[ctypes.c_int64] * 6)(_kernel_address())
 
 
 def _execute(steps: Array, cells: int, times: int, brief: bool = False) -> int:

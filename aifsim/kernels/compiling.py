@@ -1,30 +1,10 @@
-"""How kernels are compiled, and where the result is kept."""
+"""How kernels are compiled."""
 
-import hashlib
-import os
-import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
-import platformdirs
-
-
-def _cache_folder() -> str | None:
-    # Numba hashes only a function's own file, so the folder's name covers all of them.
-    digest = hashlib.sha256(str(vars(numba.config)["BOUNDSCHECK"]).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("aifsim")
-    folder = Path(root, f"kernels-{digest.hexdigest()[:16]}")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return str(folder)
+from numba.core.registry import cpu_target
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -51,22 +31,17 @@ def piece(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def entry(function: Callable[..., Any]) -> Any:
-    """A kernel of five integers that Python calls by its address. It is cached if possible."""
-    folder = _cache_folder()
-    if folder is None or not any(Path(folder).rglob("*.nbc")):
-        often = "once on this machine" if folder else "since no cache folder is writable"
-        print(
-            f"aifsim: compiling kernels, {often}. It takes some seconds.",
-            file=sys.stderr,
-            flush=True,
-        )
-    config: Any = numba.config
+    """A kernel of five integers that Python calls by its address."""
     compiler: Any = numba.cfunc
-    signature = numba.int64(*[numba.int64] * 5)
-    usual, config.CACHE_DIR = config.CACHE_DIR, folder
-    try:
-        return compiler(signature, cache=folder is not None, error_model="numpy", _nrt=False)(
-            function
-        )
-    finally:
-        config.CACHE_DIR = usual
+    return compiler(numba.int64(*[numba.int64] * 5), error_model="numpy", _nrt=False)(function)
+
+
+def machine_code(kernel: Any) -> bytes:
+    """The object file that Numba's own cache would keep."""
+    _, _, (code, _) = kernel._library.serialize_using_object_code()
+    return bytes(code)
+
+
+def install_helpers() -> None:
+    """Makes Numba's run-time functions known to LLVM."""
+    cpu_target.target_context.refresh()

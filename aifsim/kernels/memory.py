@@ -3,13 +3,11 @@
 Indexing is checked when NUMBA_BOUNDSCHECK is set, as it is for arrays.
 """
 
-import ctypes
 import operator
 import sys
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, config
@@ -114,12 +112,7 @@ def copy_cells(typing: Any, target: Any, to: Any, source: Any, start: Any, count
     return types.none(target, types.int64, source, types.int64, types.int64), generate
 
 
-# CPython's own clock is the one that every platform has. Since 3.13 it answers by reference.
-_BY_REFERENCE = sys.version_info >= (3, 13)
-_CLOCK = "PyTime_PerfCounterRaw" if _BY_REFERENCE else "_PyTime_GetPerfCounter"
-llvmlite.binding.add_symbol(
-    "aifsim_clock", ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value
-)
+_BY_REFERENCE = sys.version_info >= (3, 13)  # how CPython's clock answers
 
 
 @intrinsic

@@ -55,9 +55,16 @@ class Spec:
             self._overlays[name] = entry.value
         documents = {name: overlay(self._base, changes) for name, changes in self._overlays.items()}
         documents = documents or {"main": self._base}
-        taken = {name: self._applicable(document) for name, document in documents.items()}
-        # An option that no scenario takes is kept, so that reading it gives the error.
-        stray = [o for o in self._late if not any(o in applicable for applicable in taken.values())]
+        taken = {name: self._applicable(each, self._late) for name, each in documents.items()}
+        # An option that no scenario has ever taken is kept, so that reading it gives the error.
+        stray = [
+            override
+            for count, override in enumerate(self._late, 1)
+            if not any(override in applicable for applicable in taken.values())
+            and not any(
+                override in self._applicable(d, self._late[:count]) for d in documents.values()
+            )
+        ]
         self.scenarios: dict[str, Scenario] = {}
         for name, document in documents.items():
             self.scenarios[name] = self._read(name, _apply(document, taken[name] + stray))
@@ -82,32 +89,33 @@ class Spec:
     def _place(self, name: str) -> str:
         return f"{self.source}, scenario {name}" if name in self._overlays else self.source
 
-    def _applicable(self, document: Document) -> list[Override]:
-        """The overrides, less the options of plugins that this document does not use."""
-        spec = Entry(_apply(document, self._late), self.source)
+    def _applicable(self, document: Document, overrides: list[Override]) -> list[Override]:
+        """The overrides, less the options of plugins that this document does not use.
+
+        An option outlasts a later override that only names the plugin.
+        """
+        spec = Entry(_apply(document, overrides), self.source)
 
         def applies(keys: Keys) -> bool:
-            cut = 1 if keys[0] == "environment" else 2
-            if keys[0] == "metrics" or len(keys) <= cut or not is_plugin(keys[:cut]):
+            if (cut := _option_position(keys)) is None:
                 return True
-            role, option = keys[cut - 1], keys[cut]
+            role = keys[cut - 1]
             table = as_table((spec if cut == 1 else role_entry(spec, keys[0]))[role].value)
             name = lookup(table, ("use",))
             names = [str(name)] if name else kind_of(spec).defaults.get(role, ())
             plugins: list[Any] = [self.registry.plugins[role].get(name) for name in names]
-            return option in ("use", "model") or any(
-                plugin is None or option in option_fields(plugin.factory.Options)
-                for plugin in plugins
-            )
+            return any(not p or keys[cut] in option_fields(p.factory.Options) for p in plugins)
 
-        return [override for override in self._late if applies(override[0])]
+        kept = [override for override in overrides if applies(override[0])]
+        dropped = [o for o in kept if _option_position(o[0]) and lookup(spec.value, o[0]) is None]
+        return kept + dropped
 
     @functools.cached_property
     def base(self) -> Scenario:
         """The spec with its overrides, but under no scenario."""
         if not self._overlays:
             return self.scenarios["main"]
-        return self._read("", _apply(self._base, self._applicable(self._base)))
+        return self._read("", _apply(self._base, self._applicable(self._base, self._late)))
 
     @property
     def model(self) -> Any:
@@ -177,6 +185,13 @@ class Spec:
 
 def _apply(document: Document, overrides: Iterable[Override]) -> Document:
     return functools.reduce(overlay, (nested(*override) for override in overrides), document)
+
+
+def _option_position(keys: Keys) -> int | None:
+    """Where these keys name an option of an environment, an inference plugin or a planner."""
+    cut = 1 if keys[0] == "environment" else 2
+    is_option = keys[0] != "metrics" and len(keys) > cut and is_plugin(keys[:cut])
+    return cut if is_option and keys[cut] not in ("use", "model") else None
 
 
 def _sets(changes: Any, keys: Keys) -> bool:
