@@ -6,7 +6,7 @@ from hypothesis import given
 
 import aifsim
 from oracles import World, lived
-from support import INFERENCE, bit, close, seeds, spec
+from support import INFERENCE, arrays, bit, close, seeds, spec
 
 
 def agent_for(world, inference, **agent):
@@ -184,7 +184,7 @@ def test_a_transition_applied_piece_by_piece_is_the_same(inference, monkeypatch)
         return aifsim.run(spec("warehouse", changes), runs=1, ticks=12)["main"]
 
     whole = run()
-    monkeypatch.setattr("aifsim_plugins.inference.forest._WHOLE_CELLS", 0)
+    monkeypatch.setattr("aifsim_plugins.inference.prediction._WHOLE_CELLS", 0)
     for path in ("beliefs/aisle", "beliefs/door_1", "decisions/arm"):
         close(run()[path], whole[path].values)
 
@@ -215,3 +215,27 @@ def test_clustered_copes_with_a_grid_of_coupled_factors():
         )
         > 0.95
     )
+
+
+@pytest.mark.parametrize(
+    "inference",
+    [
+        {"use": "clustered"},
+        {"use": "clustered", "merge": 1, "budget": 40},
+        {"use": "clustered", "clusters": [["aisle", "battery"], ["door_0", "door_1"]]},
+        {"use": "clustered", "clusters": [["aisle", "door_1"], ["door_1", "battery", "door_2"]]},
+    ],
+)
+@pytest.mark.parametrize("aisles", [4, 7])
+def test_a_transition_in_pieces_predicts_as_it_does_whole(monkeypatch, inference, aisles):
+    def run(cells):
+        monkeypatch.setattr("aifsim_plugins.inference.prediction._WHOLE_CELLS", cells)
+        monkeypatch.setattr("aifsim.compute.tensors._STAGED_CELLS", 2048 if cells else 16)
+        changes = {"parameters.n": aisles, "run.runs": 3, "run.ticks": 25}
+        agent = {"inference": inference, "planner": {"use": "exhaustive", "horizon": 2}}
+        loaded = spec("warehouse", changes | {"agent": agent | {"choice": "sample"}})
+        return arrays(aifsim.run(loaded))
+
+    whole, pieced = run(10**9), run(0)
+    for name in (name for name in whole if "tracking" not in name):  # rounding breaks its ties
+        close(pieced[name], whole[name])

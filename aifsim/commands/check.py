@@ -14,7 +14,8 @@ from aifsim.spec.loading import SpecLike, load
 from aifsim.spec.scenario import Scenario
 
 _PROCESS_BYTES = 200 * 10**6  # Python and the libraries
-_TRIAL_SECONDS = 0.05
+# A replayed tick always takes the same time. A search grows as beliefs spread.
+_REPLAYED_SECONDS, _STEPPED_SECONDS = 0.05, 1.0
 _RECORDING_SECONDS = 1e-9  # for each byte of a trace: storing it, and the metrics over it
 
 
@@ -51,9 +52,11 @@ def _measured(simulation: Simulation, lanes: int) -> tuple[float, float, int]:
         np.arange(lanes), min(simulation.ticks, 2000)
     )
 
+    enough = _REPLAYED_SECONDS if simulation.replayed else _STEPPED_SECONDS
+
     def between(ticks: int) -> None:
         marks.append((ticks, time.perf_counter()))
-        if marks[-1][1] - marks[0][1] > _TRIAL_SECONDS or marks[0][1] - start > 2:
+        if marks[-1][1] - marks[0][1] > enough or marks[0][1] - start > 2:
             raise _EnoughError
 
     with contextlib.suppress(_EnoughError):

@@ -14,7 +14,7 @@ import attrs
 import numpy as np
 
 from aifsim import limits
-from aifsim.compute.circuit import Circuit
+from aifsim.compute.circuit import ZERO, Circuit
 from aifsim.compute.replay import Array
 from aifsim.compute.rows import Rows
 from aifsim.errors import LimitError
@@ -62,6 +62,14 @@ class Tensor:
     @property
     def constants(self) -> Array | None:
         return self.cells if isinstance(self.cells, np.ndarray) else None
+
+    @property
+    def support(self) -> Array:
+        """Which cells of a table of probabilities may be other than zero."""
+        if isinstance(self.cells, int):
+            return np.ones(self.shape, bool)
+        cells = self.cells.ids != ZERO if isinstance(self.cells, Rows) else self.cells != 0
+        return np.reshape(cells, self.shape)
 
     @property
     def size(self) -> int:
@@ -148,10 +156,14 @@ def _unit(circuit: Circuit, ring: Ring) -> Tensor:
 def contract(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring = Ring.PLAIN) -> Tensor:
     """The product of two tables, with every axis that is not in `keep` summed out."""
     a, b = sorted((a, b), key=lambda t: (t.constants is None, t.size), reverse=True)
+    for one, other in ((a, b), (b, a)) if not ring.on_logs else ():
+        listed = isinstance(one.cells, Rows) and one.size > _STAGED_CELLS
+        if listed and 8 * np.count_nonzero(one.support) <= one.size:
+            return _sparse(other, one, one.support, keep, ring)
     if isinstance(b.cells, np.ndarray):
         present = b.cells > -math.inf if ring.on_logs else b.cells != 0
         if 2 * np.count_nonzero(present) <= b.size:
-            return _sparse(a, b, b.cells, keep, ring)
+            return _sparse(a, b, present, keep, ring)
         # Kept axes go last, where a strip of cells is contiguous.
         axes = sorted(range(len(b.dims)), key=lambda axis: b.dims[axis] in keep)
         dims, cells = tuple(b.dims[axis] for axis in axes), b.cells.transpose(axes)
@@ -228,15 +240,20 @@ def _dense(a: Tensor, b: Tensor, dims: list[Dim], ring: Ring) -> Tensor:
     )
 
 
-def _sparse(a: Tensor, b: Tensor, values: Array, keep: Collection[Dim], ring: Ring) -> Tensor:
-    """A sum for each kept cell of the constant `b`, over its non-zero entries only."""
+def _sparse(a: Tensor, b: Tensor, present: Array, keep: Collection[Dim], ring: Ring) -> Tensor:
+    """A sum for each kept cell of `b`, over the entries that are `present` only."""
     kept = [dim for dim in b.dims if dim in keep]
     order = kept + [dim for dim in b.dims if dim not in keep]
     free = _best_run_last([dim for dim in a.dims if dim not in b.dims and dim in keep], a)
     summed = [dim for dim in a.dims if dim not in b.dims and dim not in keep]
     out = _result(a, b, kept + free)
-    values = np.atleast_1d(values.transpose([b.dims.index(dim) for dim in order]))
-    present = values > -math.inf if ring.on_logs else values != 0
+    axes = [b.dims.index(dim) for dim in order]
+    present = np.atleast_1d(present.transpose(axes))
+    values: Tensor | Array
+    if b.constants is None:
+        values = Tensor.of(b.circuit, b.rows(order)[present], [()])
+    else:
+        values = np.atleast_1d(b.constants.transpose(axes))[present]
     within = np.array(a._steps(order) or [0]) @ np.array(np.nonzero(present))
     beside = _offsets([a.sizes[dim] for dim in summed], a._steps(summed))[:, 0]
     pairs = np.column_stack(
@@ -246,7 +263,7 @@ def _sparse(a: Tensor, b: Tensor, values: Array, keep: Collection[Dim], ring: Ri
     ends = np.cumsum(present.reshape(rows, -1).sum(axis=1)) * len(beside)
     steps = zip(free, out._steps(free), a._steps(free), strict=True)
     grid = [(a.sizes[dim], out_step, a_step, 0) for dim, out_step, a_step in steps]
-    return _emit(out, a, values[present], ring, grid, out.size // rows, ends, pairs)
+    return _emit(out, a, values, ring, grid, out.size // rows, ends, pairs)
 
 
 def _emit(

@@ -12,6 +12,7 @@ from aifsim_plugins.inference.forest import Scope
 from aifsim_plugins.inference.joint import JointFilter
 
 Members = frozenset[str]
+_FEW = 4  # scopes
 
 
 class Clustered(JointFilter):
@@ -73,15 +74,16 @@ class Clustered(JointFilter):
 
     def _found(self, model: Model, options: Options) -> list[Members]:
         """Takes the scopes that fit, the sensors' first."""
-        scopes = [
-            frozenset(p.name for p in (*scope, variable) if p.role == "factor")
-            for variable in model.modalities + model.factors
-            for scope in model.tables[variable.name].tree.scopes
-        ]
-        wanted = [
-            s for s in dict.fromkeys(scopes) if len(s) > 1 and self._states(s) <= options.budget
-        ]
-        whole, merged = set(wanted), min(options.merge, options.budget)
+        merged, scopes = min(options.merge, options.budget), dict[Members, None]()
+        for variable in model.modalities + model.factors:
+            cases = model.tables[variable.name].tree.scopes
+            # Each of a transition's many scopes would be a cluster that predicts by all the rest.
+            most = merged if variable.role == "factor" and len(cases) > _FEW else options.budget
+            for case in cases:
+                scope = frozenset(p.name for p in (*case, variable) if p.role == "factor")
+                if len(scope) > 1 and self._states(scope) <= most:
+                    scopes[scope] = None
+        wanted, whole = list(scopes), set(scopes)
         accepted: list[Members] = []
         pending = [wanted]
         while pending:

@@ -1,16 +1,11 @@
 """A belief kept as joints over clusters of factors that form a junction forest."""
 
-import functools
-import itertools
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
-import numpy as np
-
-from aifsim import Circuit, Elimination, Model, Ring, Rows, Table, Tensor, contract
+from aifsim import Circuit, Elimination, Model, Rows, Tensor, contract
 
 Scope = tuple[str, ...]
-_WHOLE_CELLS = 2**12  # a transition with more cases is applied piece by piece
 
 
 class Forest:
@@ -49,6 +44,15 @@ class Forest:
         candidates = min((self._holding[str(name)] for name in scope), key=len)
         return next((k for k in candidates if set(scope) <= set(self.clusters[k])), None)
 
+    def boundary(self, names: Collection[str], known: Collection[str]) -> set[str]:
+        """Those of `known` on which `names` still depend, once the others are known too."""
+        reached, pending = set(names), list(names)
+        while pending:
+            for index in self._holding[pending.pop()]:
+                pending += (n for n in self.clusters[index] if n not in reached and n not in known)
+                reached.update(self.clusters[index])
+        return reached.intersection(known)
+
     def read(self, circuit: Circuit) -> "Belief":
         """Adds an input with the clusters' joints, one after another."""
         parts = zip(circuit.inputs(self.sizes), self.clusters, strict=True)
@@ -62,7 +66,6 @@ class Belief:
 
     def __init__(self, forest: Forest, joints: Sequence[Tensor]) -> None:
         self.forest, self.joints = forest, list(joints)
-        self._parts = functools.cache(_parts)
         self._conditionals: dict[int, Tensor] = {}
 
     def rows(self) -> list[Rows]:
@@ -108,77 +111,3 @@ class Belief:
             if len(tensors) == 1 and set(tensors[0].dims) <= set(scope)
             else Elimination(tensors, scope).result
         )
-
-    def predicted(
-        self, scope: Scope, numbers: Rows, actions: Mapping[str, Tensor], ring: Ring
-    ) -> Tensor:
-        """The next belief over `scope`. A control that is not in `actions` stays as an axis.
-
-        Transitions are applied one at a time; the joint-by-joint matrix is never built.
-        """
-        model = self.forest.model
-        moving = [model.tables[name] for name in scope if not model.tables[name].is_static]
-        later: dict[Hashable, Hashable] = {(table.name, "next"): table.name for table in moving}
-        static = [name for name in scope if model.tables[name].is_static]
-        reads = [name for table in moving for name in table.reads("control")]
-        free = [
-            control.name
-            for control in model.controls
-            if control.name in reads and control.name not in actions
-        ]
-        keep = [*later, *static, *free]
-        terms = []
-        for parts in itertools.product(*(self._parts(table, numbers) for table in moving)):
-            dims = dict.fromkeys([*static, *(dim for part in parts for dim in part.dims)])
-            factors = [
-                dim
-                for dim in dims
-                if isinstance(dim, str) and model.variables[dim].role == "factor"
-            ]
-            chosen = [tensor for name, tensor in actions.items() if name in dims]
-            tensors = [*self.covering(factors), *parts, *chosen]
-            if any(len(table.tree.scopes) > 1 for table in moving):
-                tensors = _narrowed(tensors, [dim for dim in factors if dim not in keep])
-            terms.append(Elimination(tensors, keep, ring).result)
-        if len(terms) > 1:
-            sizes = {dim: size for term in terms for dim, size in term.sizes.items()}
-            spread = [
-                term.rows([d for d in keep if d in term.dims]).reshape(
-                    *(term.sizes.get(d, 1) for d in keep)
-                )
-                for term in terms
-            ]
-            shape = [sizes[dim] for dim in keep]
-            total = (
-                numbers.circuit.stack([rows.broadcast(shape).reshape(-1) for rows in spread])
-                .transpose()
-                .sum()
-            )
-            terms = [Tensor.of(numbers.circuit, total.reshape(*shape), keep)]
-        return terms[0].renamed(later)
-
-
-def _narrowed(tensors: list[Tensor], summed: Sequence[str]) -> list[Tensor]:
-    """Without the values of `summed` factors at which a constant table is all zeros.
-
-    A piece of a transition often holds for just one value of a factor.
-    """
-    for tensor in list(tensors):
-        for axis, dim in enumerate(tensor.dims) if tensor.constants is not None else ():
-            used = (
-                np.moveaxis(np.asarray(tensor.cells), axis, 0)
-                .reshape(tensor.shape[axis], -1)
-                .any(axis=1)
-            )
-            if dim in summed and used.any() and 2 * used.sum() <= used.size:
-                summed = [other for other in summed if other != dim]
-                tensors = [each.taken(dim, np.flatnonzero(used)) for each in tensors]
-    return tensors
-
-
-def _parts(table: Table, numbers: Rows) -> list[Tensor]:
-    """Tensors that add up to a transition."""
-    own = (table.name, "next")
-    if math.prod(parent.size for parent in table.tree.reads) <= _WHOLE_CELLS:
-        return [table.tensor(numbers, own)]
-    return [table.tensor(numbers, own, piece) for piece in table.tree.pieces]

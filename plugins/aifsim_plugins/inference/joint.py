@@ -8,6 +8,7 @@ from typing import Any
 import aifsim
 from aifsim import Array, Circuit, Elimination, Model, Program, Ring, Rows, Table, Tensor, Update
 from aifsim_plugins.inference.forest import Belief, Forest, Scope
+from aifsim_plugins.inference.prediction import Prediction
 
 _EXTREME = -170.0  # the log of a likelihood so small that two of them risk underflow
 _ABSORBED_CELLS = 2**20  # readings that span clusters go in together while this is enough
@@ -28,7 +29,9 @@ class JointFilter(aifsim.Inference):
         self._initial = self._compile_initial()
         self._update = self._compile_update()
         belief, numbers, actions = self._inputs(circuit := Circuit())
-        moved = [belief.predicted(c, numbers, actions, Ring.GUARDED) for c in self.forest.clusters]
+        moved = list(
+            map(Prediction(belief, numbers, actions, Ring.GUARDED).over, self.forest.clusters)
+        )
         self._predict = circuit.compile(Belief(self.forest, moved).rows())
         belief = self.forest.read(circuit := Circuit())
         self._marginals = circuit.compile([belief.over((f.name,)).rows() for f in model.factors])
@@ -160,14 +163,13 @@ class _JointForecaster(aifsim.CircuitForecaster):
         belief = forest.read(circuit := Circuit())
         numbers = circuit.input(model.numbers.size)
         controls = [control.name for control in model.controls]
+        prediction = Prediction(belief, numbers, {}, Ring.PLAIN)
 
         @functools.cache
         def joint(scope: Scope, later: bool) -> tuple[Rows, list[str]]:
             """With an axis in front for each control that makes a difference."""
             ordered = tuple(factor.name for factor in model.factors if factor.name in scope)
-            tensor = (
-                belief.predicted(ordered, numbers, {}, Ring.PLAIN) if later else belief.over(scope)
-            )
+            tensor = prediction.over(ordered) if later else belief.over(scope)
             free = [name for name in controls if name in tensor.dims]
             return tensor.rows([*free, *scope], copy=False), free
 
