@@ -87,10 +87,10 @@ from .registry import hookimpl as hookimpl
 from .registry import plugins as plugins
 from .reporting.page import report as report
 from .results.inferred import Inferred as Inferred
+from .results.rows import save_csv as save_csv
+from .results.rows import to_frame as to_frame
 from .results.storage import open_results as open_results
-from .results.storage import save_csv as save_csv
 from .results.storage import save_results as save_results
-from .results.storage import to_frame as to_frame
 from .results.summary import summarise as summarise
 from .running.discrete import TIE as TIE
 from .running.trace import Trace as Trace

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,23 +27,23 @@ _EXPORT = (
 )
 
 
+# A process starts with its parent's peak memory, so a small one does the measuring.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def measured(*arguments: object, repeats: int = 3, **environment: str) -> tuple[float, str]:
     """The least time, and the peak memory."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        command = [sys.executable, *map(str, arguments)]
-        child = subprocess.Popen(
-            command,
-            env=os.environ | environment,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        times.append(time.perf_counter() - start)
-        if status:
-            raise RuntimeError(f"{command} failed")
-    return min(times), f"{usage.ru_maxrss / (1e6 if sys.platform == 'darwin' else 976.6):.0f} MB"
+    command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, arguments)]
+    printed = (
+        subprocess.check_output(command, env=os.environ | environment) for _ in range(repeats)
+    )
+    seconds, peak = min(tuple(map(float, line.split())) for line in printed)
+    return seconds, f"{peak / (1e6 if sys.platform == 'darwin' else 976.6):.0f} MB"
 
 
 def rows() -> Iterator[Row]:

@@ -12,6 +12,7 @@ from support import ROOT, SPECS, command
 resource = pytest.importorskip("resource")
 APARTMENT = SPECS / "apartment.toml"
 FAMILY = "factors.bit={for_each={k='range(60)'}, values=[0, 1]}"
+NEVER = "{when='room * person < 0', then='moving'},"
 
 
 def refusal(*arguments):
@@ -37,13 +38,15 @@ def refusal(*arguments):
                 FAMILY,
                 "modalities.sum={values=[0,1],depends_on=['bit'],rules=[{then='=sum(bit)%2'}]}",
             ],
-            "steps",
+            "120,000 cases",
         ),
         (["parameters.n=1000"], "120,000 cases"),
+        (["factors.bit={for_each={k='range(2000)'}, values='range(100000)'}"], "labels in all"),
+        (["parameters.n=100", f"modalities.motion.rules=[{NEVER * 900}{{then='still'}}]"], "steps"),
         (
             [
                 "modalities.motion.rules=[{when='sum(range(99999-room-person))>0',then='still'}]",
-                "parameters.n=40",
+                "parameters.n=60",
             ],
             "steps",
         ),

@@ -69,23 +69,17 @@ def print_table(
         console.print(*[""] * bool(position), table)
 
 
-def print_frame(frame: pandas.DataFrame, most: int | None = _FRAME_ROWS) -> None:
-    """With `most`, a long one shows its first and last rows."""
-    import pandas
-
-    cut = most is not None and len(frame) > most
-    shown = (
-        pandas.concat([frame.head(_FRAME_ROWS // 2), frame.tail(_FRAME_ROWS // 2)])
-        if cut
-        else frame
-    )
+def print_frame(frame: pandas.DataFrame, most: int = _FRAME_ROWS) -> None:
+    """One with more than `most` rows shows its first and last."""
+    cut, half = len(frame) > max(most, _FRAME_ROWS), _FRAME_ROWS // 2
+    shown = frame.iloc[[*range(half), *range(-half, 0)]] if cut else frame
     names = [name for name in frame.index.names if name is not None]
     rows = [
         [*(key if isinstance(key, tuple) else (key,))[: len(names)], *map(number, row)]
         for key, *row in shown.itertuples(name=None)
     ]
     if cut:
-        rows.insert(_FRAME_ROWS // 2, ["…"] * len(rows[0]))
+        rows.insert(half, ["…"] * len(rows[0]))
     print_table([*names, *frame.columns], rows, len(names))
     if cut:
         say(f"{_FRAME_ROWS} of {len(frame):,} rows; --json has them all.")

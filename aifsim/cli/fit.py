@@ -118,7 +118,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit parameters to recorded choices."""
-    from aifsim.results.storage import write_frame
+    from aifsim.results.rows import write_frame
 
     arguments.check_outputs([spec, data, *(compare or ())], csv, choices, report=report)
     bounds = arguments.pairs(free, "--free", "NAME=LOW:HIGH")

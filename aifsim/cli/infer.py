@@ -120,7 +120,7 @@ def infer(
         if out and result.spec:
             result.spec.save(out)
         if csv:
-            from aifsim.results.storage import write_frame
+            from aifsim.results.rows import write_frame
 
             write_frame(result.to_frame(), csv)
     if as_json:

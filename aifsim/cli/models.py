@@ -12,6 +12,8 @@ from aifsim.cli.arguments import Json, OneScenario, Plugins, Runs, Scenarios, Se
 from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
 from aifsim.wording import amount, duration, memory
 
+_SHOWN_CELLS = 5000
+
 
 def check(
     spec: SpecPath,
@@ -88,7 +90,7 @@ def show(
     elif table:
         given = ", ".join(str(name) for name in frame.index.names if name)
         say(f"{table}, given {given}" if given else table)
-        print_frame(frame, most=2000)
+        print_frame(frame, most=_SHOWN_CELLS // frame.shape[1])
     else:
         from aifsim.model.describing import in_brief
 

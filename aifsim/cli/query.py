@@ -138,7 +138,7 @@ def query(
         )
     evidence = arguments.pairs(given, "--given", "NAME=LABEL")
     if draw is not None:
-        from aifsim.results.storage import write_rows
+        from aifsim.results.rows import write_rows
 
         frame = aifsim.sample(spec, draw, evidence, seed=seed or 0, scenario=scenario)
         return (

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from aifsim.compute.replay import cores, kernel
+from aifsim.running.scheduler import StoppedError
 from aifsim.running.simulation import Simulation
 from aifsim.spec.kinds import KINDS
 from aifsim.spec.loading import SpecLike, load
@@ -17,10 +18,6 @@ _PROCESS_BYTES = 200 * 10**6  # Python and the libraries
 # A replayed tick always takes the same time. A search grows as beliefs spread.
 _REPLAYED_SECONDS, _STEPPED_SECONDS = 0.05, 1.0
 _RECORDING_SECONDS = 1e-9  # for each byte of a trace: storing it, and the metrics over it
-
-
-class _EnoughError(Exception):
-    pass
 
 
 def _sizes(model: Any) -> dict[str, Any]:
@@ -57,9 +54,9 @@ def _measured(simulation: Simulation, lanes: int) -> tuple[float, float, int]:
     def between(ticks: int) -> None:
         marks.append((ticks, time.perf_counter()))
         if marks[-1][1] - marks[0][1] > enough or marks[0][1] - start > 2:
-            raise _EnoughError
+            raise StoppedError
 
-    with contextlib.suppress(_EnoughError):
+    with contextlib.suppress(StoppedError):
         scheduler.run(between)
     first, later = marks[0][1] - start, sum(ticks for ticks, _ in marks[1:])
     working = scheduler.replay.nbytes or lanes * (

@@ -38,7 +38,7 @@ def most_probable(
     """The most probable explanation: the likeliest labels of all the other variables together."""
     chosen = open_network(network, scenario)
     model: Network = chosen.model
-    evidence, circuit = read_evidence(model, given), Circuit()
+    evidence, circuit = read_evidence(model, given), Circuit(hasty=True)
     require_controls(model, model.variables, evidence)
     log_evidence = ask(chosen, Request((), evidence), "elimination")[0].log_evidence or 0.0
     try:

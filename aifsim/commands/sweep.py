@@ -25,15 +25,14 @@ from aifsim.results.checkpoints import Checkpoints, Point
 from aifsim.results.grids import coordinate, grid_groups
 from aifsim.results.labelling import assemble, description, provenance
 from aifsim.results.storage import save_results
+from aifsim.running.scheduler import StoppedError
 from aifsim.running.simulation import Simulation
 from aifsim.spec.documents import plain
 from aifsim.spec.loading import Spec, SpecLike, load
 from aifsim.spec.parcel import Parcel
 from aifsim.wording import amount, memory
 
-
-class _StoppedError(Exception):
-    pass
+_RUN_BYTES = 320  # about 40 metrics
 
 
 def _run_point(
@@ -41,7 +40,7 @@ def _run_point(
 ) -> Point:
     def watch(share: float) -> None:
         if stop and stop.is_set():
-            raise _StoppedError
+            raise StoppedError
 
     point: Point = {}
     for name in names:
@@ -69,6 +68,45 @@ def _locally(
             pool.shutdown(cancel_futures=True)
 
 
+def _read_grid(vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
+    varied = {}
+    for key, given in vary.items():
+        alone = isinstance(given, str) or not isinstance(given, Iterable)
+        varied[key] = values = plain([given] if alone else list(given), "vary")
+        if not values or len(set(map(str, coordinate(values)))) < len(values):
+            raise DataError(f"give {key} one or more values, each of them once.")
+    if not varied:
+        raise DataError("a sweep needs a key to vary, as in --vary parameters.noise=0.1,0.2.")
+    if (count := math.prod(map(len, varied.values()))) > limits.SWEEP_POINTS:
+        cause = f"{amount(count)} points are past the limit of {limits.SWEEP_POINTS:,}"
+        raise LimitError(f"{cause}. Use a coarser grid.")
+    return varied
+
+
+def _read_points(
+    spec: Spec, varied: Mapping[str, Sequence[Any]], scenario: str | Iterable[str] | None
+) -> tuple[dict[str, Parcel], dict[str, dict[str, Any]]]:
+    """Each point by its hash, and each scenario's description.
+
+    Every point is read before any is run, so that a mistake costs no work.
+    """
+    parcels: dict[str, Parcel] = {}
+    files: dict[str, bytes] = {}
+    facts: dict[str, dict[str, Any]] = {}
+    count = math.prod(map(len, varied.values()))
+    for values in itertools.product(*varied.values()):
+        point = spec.with_overrides(dict(zip(varied, values, strict=True)), list(facts))
+        if not facts:
+            facts = {each.name: description(Simulation(each)) for each in point.select(scenario)}
+        runs = sum(point.scenarios[name].settings.runs for name in facts)
+        if count * runs * _RUN_BYTES > limits.RECORDED_BYTES:
+            cause = f"the metrics would take over {memory(limits.RECORDED_BYTES)}"
+            raise LimitError(f"{cause}. Use fewer runs or points.")
+        parcel = Parcel.of(point, files)
+        parcels[parcel.digest(list(facts))] = parcel
+    return parcels, facts
+
+
 def sweep(
     spec: SpecLike,
     vary: Mapping[str, Iterable[Any]],
@@ -84,72 +122,33 @@ def sweep(
     Finished points are kept beside `out`, or else in the user's cache, until the sweep is done.
     The same call then goes on from there.
     """
-    spec = load(spec)
-    varied = {
-        key: plain(
-            [values]
-            if isinstance(values, str) or not isinstance(values, Iterable)
-            else list(values),
-            "vary",
-        )
-        for key, values in vary.items()
-    }
-    for key, values in varied.items():
-        if not values or len(set(map(str, coordinate(values)))) < len(values):
-            raise DataError(f"give {key} one or more values, each of them once.")
-    if not varied or (jobs is not None and jobs < 1):
-        raise DataError(
-            "a sweep needs a key to vary, as in --vary parameters.noise=0.1,0.2, and 1 or more "
-            "jobs."
-        )
-    if (count := math.prod(map(len, varied.values()))) > limits.SWEEP_POINTS:
-        raise LimitError(
-            f"{amount(count)} points are past the limit of {limits.SWEEP_POINTS:,}. Use a coarser "
-            "grid."
-        )
+    spec, varied = load(spec), _read_grid(vary)
+    if jobs is not None and jobs < 1:
+        raise DataError(f"jobs must be 1 or more, not {jobs}.")
     if out is not None:
         check_writable(out)
-    parcels, files, facts, size = dict[str, Parcel](), dict[str, bytes](), {}, 0
-    for values in itertools.product(*varied.values()):
-        # Every point is read before any is run, so that a mistake costs no work.
-        point = spec.with_overrides(dict(zip(varied, values, strict=True)))
-        if not parcels:
-            facts = {each.name: description(Simulation(each)) for each in point.select(scenario)}
-        if (
-            size := size + sum(320 * point.scenarios[name].settings.runs for name in facts)
-        ) > limits.RECORDED_BYTES:
-            raise LimitError(
-                f"the metrics would take over {memory(limits.RECORDED_BYTES)}. Use fewer runs or "
-                "points."
-            )
-        parcel = Parcel.of(point, files)
-        parcels[parcel.digest(list(facts))] = parcel
-    whole = Parcel.of(spec, files).digest(varied, list(facts))
-    store = Checkpoints(
-        Path(f"{out}.points")
-        if out is not None
-        else platformdirs.user_cache_path("aifsim") / "sweeps" / whole
+    parcels, facts = _read_points(spec, varied, scenario)
+    names = list(facts)
+    cached = (
+        platformdirs.user_cache_path("aifsim") / "sweeps" / Parcel.of(spec).digest(varied, names)
     )
+    store = Checkpoints(cached if out is None else Path(f"{out}.points"))
     done = {key: saved for key in parcels if (saved := store.read(key)) is not None}
     left = {key: parcel for key, parcel in parcels.items() if key not in done}
-    progress("points", len(done) / count)
+    progress("points", len(done) / len(parcels))
     if cluster:
-        arriving = on_cluster(
-            cluster, _run_point, {key: (parcel, list(facts), 1) for key, parcel in left.items()}
-        )
+        arriving = on_cluster(cluster, _run_point, {k: (p, names, 1) for k, p in left.items()})
     else:
-        arriving = _locally(left, list(facts), jobs)
+        arriving = _locally(left, names, jobs)
     with contextlib.closing(arriving):  # type: ignore[type-var]
-        for key, done[key] in arriving:
-            store.write(key, done[key])
-            progress("points", len(done) / count)
+        for key, point in arriving:
+            store.write(key, point)
+            done[key] = point
+            progress("points", len(done) / len(parcels))
     points = [done[key] for key in parcels]
-    root = provenance(spec, next(iter(spec.scenarios.values())).settings.seed) | {
-        "varied": json.dumps(varied)
-    }
-    results = assemble(
-        {name: grid_groups(points, varied, name, facts[name]) for name in facts}, root
-    )
+    groups = {name: grid_groups(points, varied, name, facts[name]) for name in names}
+    root = provenance(spec, next(iter(spec.scenarios.values())).settings.seed)
+    results = assemble(groups, root | {"varied": json.dumps(varied)})
     if out is not None:
         save_results(results, out)
     store.clear()

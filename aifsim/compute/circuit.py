@@ -28,9 +28,13 @@ def _broadcast(*arrays: Array) -> Sequence[Array]:
 
 
 class Circuit:
-    """Collects instructions. `compile` gives the program that runs them."""
+    """Collects instructions. `compile` gives the program that runs them.
 
-    def __init__(self) -> None:
+    A `hasty` one is quicker to build and slower to run: it does not look inside small tables.
+    """
+
+    def __init__(self, hasty: bool = False) -> None:
+        self.hasty = hasty
         self._instructions = [Instruction(codes.CONSTANT, 2, np.empty(0, np.int64), frozenset())]
         self._known: dict[tuple[int, int, bytes], int] = {}
         self._values: dict[tuple[int, ...], dict[bytes, int]] = {}

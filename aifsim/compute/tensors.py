@@ -6,6 +6,7 @@ Exact and clustered filtering, learning, smoothing and Bayes-net queries all red
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -22,6 +23,7 @@ from aifsim.kernels import codes
 from aifsim.wording import amount, memory
 
 Dim: TypeAlias = Hashable
+Grid: TypeAlias = tuple[tuple[int, ...], ...]  # for each axis: its size, then each operand's step
 _LISTED_TERMS = 96  # so few are quicker as listed sums, which also fold and share
 _STAGED_CELLS = 2048  # a larger table loses one variable at a time, so marginals share work
 
@@ -173,6 +175,11 @@ def contract(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring = Ring.PLAI
     return _dense(a, b, _best_run_last([dim for dim in order if dim in keep], a, b), ring)
 
 
+def _grid(dims: Sequence[Dim], *operands: Tensor) -> Grid:
+    sizes = {dim: size for t in operands for dim, size in zip(t.dims, t.shape, strict=True)}
+    return tuple(zip((sizes[d] for d in dims), *(t._steps(dims) for t in operands), strict=True))
+
+
 def _runs(grid: Iterable[tuple[int, ...]]) -> list[tuple[tuple[int, ...], list[int]]]:
     """Merges neighbouring axes, each (size, *steps), that every operand walks as one.
 
@@ -196,21 +203,27 @@ def _merit(axis: tuple[int, ...]) -> float:
     )
 
 
+@functools.lru_cache(maxsize=4096)
+def _axes(grid: Grid) -> tuple[tuple[int, ...], list[int], list[tuple[int, ...]]]:
+    """The merged axis that is best to run along, the positions it stands for, and the others."""
+    runs = _runs(grid)
+    inner, positions = runs.pop(max(reversed(range(len(runs))), key=lambda k: _merit(runs[k][0])))
+    return inner, positions, [axis for axis, _ in runs]
+
+
 def _best_run_last(dims: list[Dim], *operands: Tensor) -> list[Dim]:
     """An order for a result's axes in which it, too, is contiguous along the best axis."""
-    sizes = {dim: size for tensor in operands for dim, size in tensor.sizes.items()}
-    runs = _runs(
-        zip((sizes[dim] for dim in dims), *(t._steps(dims) for t in operands), strict=True)
-    )
-    best = max(reversed(runs), key=lambda run: _merit(run[0]))[1]
+    if len(dims) < 2:
+        return dims
+    best = _axes(_grid(dims, *operands))[1]
     return [dim for k, dim in enumerate(dims) if k not in best] + [dims[k] for k in best]
 
 
-def _offsets(sizes: Sequence[int], *steps: Sequence[int]) -> Array:
+def _offsets(grid: Iterable[tuple[int, ...]], operands: int) -> Array:
     """(cell, operand): where each cell of a grid lies in each operand."""
-    offsets = np.zeros((1, len(steps)), np.int64)
-    for size, *step in zip(sizes, *steps, strict=True):
-        offsets = (offsets[:, None] + np.arange(size)[:, None] * step).reshape(-1, len(steps))
+    offsets = np.zeros((1, operands), np.int64)
+    for size, *steps in grid:
+        offsets = (offsets[:, None] + np.arange(size)[:, None] * steps).reshape(-1, operands)
     return offsets
 
 
@@ -226,18 +239,9 @@ def _dense(a: Tensor, b: Tensor, dims: list[Dim], ring: Ring) -> Tensor:
     """One sum, repeated at every cell of the result."""
     out, sizes = _result(a, b, dims), a.sizes | b.sizes
     summed = [dim for dim in sizes if dim not in dims]
-    pairs = _offsets([sizes[dim] for dim in summed], a._steps(summed), b._steps(summed))
-    grid = zip(out.shape, out._steps(dims), a._steps(dims), b._steps(dims), strict=True)
-    return _emit(
-        out,
-        a,
-        b if b.constants is None else b.constants,
-        ring,
-        list(grid),
-        0,
-        np.array([len(pairs)]),
-        pairs,
-    )
+    pairs = _offsets(_grid(summed, a, b), 2)
+    second = b if b.constants is None else b.constants
+    return _emit(out, a, second, ring, _grid(dims, out, a, b), 0, np.array([len(pairs)]), pairs)
 
 
 def _sparse(a: Tensor, b: Tensor, present: Array, keep: Collection[Dim], ring: Ring) -> Tensor:
@@ -255,14 +259,13 @@ def _sparse(a: Tensor, b: Tensor, present: Array, keep: Collection[Dim], ring: R
     else:
         values = np.atleast_1d(b.constants.transpose(axes))[present]
     within = np.array(a._steps(order) or [0]) @ np.array(np.nonzero(present))
-    beside = _offsets([a.sizes[dim] for dim in summed], a._steps(summed))[:, 0]
+    beside = _offsets(_grid(summed, a), 1)[:, 0]
     pairs = np.column_stack(
         [(within[:, None] + beside).ravel(), np.repeat(np.arange(len(within)), len(beside))]
     )
     rows = math.prod(out.shape[: len(kept)])
     ends = np.cumsum(present.reshape(rows, -1).sum(axis=1)) * len(beside)
-    steps = zip(free, out._steps(free), a._steps(free), strict=True)
-    grid = [(a.sizes[dim], out_step, a_step, 0) for dim, out_step, a_step in steps]
+    grid = tuple((*axis, 0) for axis in _grid(free, out, a))
     return _emit(out, a, values, ring, grid, out.size // rows, ends, pairs)
 
 
@@ -271,18 +274,17 @@ def _emit(
     a: Tensor,
     b: Tensor | Array,
     ring: Ring,
-    grid: Sequence[tuple[int, ...]],
+    grid: Grid,
     row_step: int,
     ends: Array,
     pairs: Array,
 ) -> Tensor:
-    """`grid` has, for each axis, its size and the steps of out, a and b."""
-    axes = [axis for axis, _ in _runs(grid)]
-    inner = max(reversed(axes), key=_merit)
-    axes.remove(inner)
-    outer = _offsets(*zip(*axes, strict=True)) if axes else np.zeros((1, 3), np.int64)
+    """The operands of `grid` are out, a and b."""
+    inner, _, others = _axes(grid)
+    outer = _offsets(others, 3)
     circuit, terms = out.circuit, len(pairs) * len(outer) * inner[0]
-    if terms <= (_LISTED_TERMS if inner[0] >= codes.WIDE // 2 else 16 * _LISTED_TERMS):
+    listed = _LISTED_TERMS if inner[0] >= codes.WIDE // 2 else 16 * _LISTED_TERMS
+    if terms <= listed and not circuit.hasty:
         cells = (outer[:, None] + np.arange(inner[0])[:, None] * inner[1:]).reshape(-1, 1, 3)
         rows = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0)) * row_step
         owners, left, right = (cells + np.column_stack([rows, pairs])).reshape(-1, 3).T

@@ -54,10 +54,16 @@ def without_underflow(attempt: Callable[[Ring], Answer]) -> Answer:
     return answer if (answer.log_evidence or 0.0) > _SAFE_LOG else attempt(Ring.LOG_PLUS)
 
 
-def probabilities(tensor: Tensor, scope: Sequence[str], ring: Ring) -> Rows:
-    """A table of either ring, normalised, with its axes in the order of `scope`."""
-    rows = tensor.normalised(ring, scope)[0].rows()
-    return rows.exp() if ring.on_logs else rows
+def probabilities(tensors: Mapping[tuple[str, ...], Tensor], ring: Ring) -> Rows:
+    """Tables of either ring, each normalised and flat in the order of its scope, as one vector."""
+    parts = [tensor.rows(scope) for scope, tensor in tensors.items()]
+    circuit = parts[0].circuit
+    cells = circuit.join(parts)
+    owners = np.arange(len(parts)).repeat([part.ids.size for part in parts])
+    if ring.on_logs:
+        tops = circuit.sums(len(parts), owners, cells, np.zeros(len(cells)), Ring.MAX_PLUS)
+        cells = (cells - tops.maximum(-1e300)[owners]).exp()
+    return cells / circuit.sums(len(parts), owners, cells, np.ones(len(cells)))[owners]
 
 
 @attrs.frozen(eq=False, slots=False, repr=False)

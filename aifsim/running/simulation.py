@@ -18,7 +18,7 @@ from aifsim.running.actors import Actor
 from aifsim.running.discrete import DiscreteActor
 from aifsim.running.gathering import Gathered, is_kept, merge
 from aifsim.running.gaussian import GaussianActor
-from aifsim.running.scheduler import Scheduler
+from aifsim.running.scheduler import Scheduler, StoppedError
 from aifsim.running.trace import Trace
 from aifsim.spec.scenario import Scenario
 from aifsim.wording import memory
@@ -38,10 +38,6 @@ def build_actor(scenario: Scenario, role: str = "agent") -> Actor:
         scenario.built[role] = ACTORS[scenario.model.kind](scenario, scenario.roles[role])
     actor: Actor = scenario.built[role]
     return actor
-
-
-class _StoppedError(Exception):
-    pass
 
 
 class Simulation:
@@ -171,7 +167,7 @@ class Simulation:
             def between(ticks: int) -> None:
                 nonlocal done
                 if stop.is_set():
-                    raise _StoppedError
+                    raise StoppedError
                 with lock:
                     done += ticks * len(batch)
                     progress(done / (self.ticks * len(runs)))

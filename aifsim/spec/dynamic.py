@@ -15,11 +15,12 @@ from aifsim.model.numbers import Numbers, Quantity
 from aifsim.model.table import Table
 from aifsim.model.tree import Tree
 from aifsim.model.variables import Role, Variable
+from aifsim.spec.branching import check_cells
 from aifsim.spec.distributions import Scores, read_distribution
 from aifsim.spec.entries import Entry
 from aifsim.spec.expressions import Scope
 from aifsim.spec.options import read_options
-from aifsim.spec.tables import check_cells, read_nested, read_table, read_tree
+from aifsim.spec.tables import read_nested, read_table, read_tree
 from aifsim.spec.variables import check_name, declare, members, read_parents
 from aifsim.wording import amount
 

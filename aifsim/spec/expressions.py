@@ -38,6 +38,13 @@ class Scope:
         return [*self.indices, *self.parameters, *self.families, *self.variables]
 
 
+@attrs.define
+class Meter:
+    """Counts work. The expressions of one table share one."""
+
+    steps: int = 0
+
+
 class UnsetError(Exception):
     """The expression needs a variable that the case does not have yet."""
 
@@ -90,7 +97,7 @@ class Expression:
     def __init__(self, text: str, scope: Scope, fail: Callable[[str], Error]) -> None:
         self.text, self._scope, self._fail = text, scope, fail
         self.mentions: dict[str, Variable] = {}  # those it names outright, read or not
-        self._spent = self._depth = 0
+        self.meter, self._depth = Meter(), 0
         try:
             tree, self._cost = _parse(text)
             self._part = self._compile(tree)
@@ -115,7 +122,7 @@ class Expression:
 
     def renew(self) -> None:
         """Starts the count of work again, for another batch."""
-        self._spent = 0
+        self.meter = Meter()
 
     def references(self) -> tuple[Variable, ...]:
         """The variables that it stands for, if it is a name such as `door[k]` or `door`."""
@@ -132,8 +139,8 @@ class Expression:
         )
 
     def _charge(self, steps: int) -> None:
-        self._spent += steps
-        if self._spent > limits.EXPRESSION_STEPS:
+        self.meter.steps += steps
+        if self.meter.steps > limits.EXPRESSION_STEPS:
             raise RefusalError(f"it takes more than the limit of {limits.EXPRESSION_STEPS:,} steps")
 
     def _compile(self, node: ast.expr) -> _Part:

@@ -7,7 +7,7 @@ import html
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -35,10 +35,15 @@ _PLUGIN_SECTIONS = ("environment", "agent", "reference", "metrics")
 
 
 class Spec:
-    """What `aifsim.load` returns. Every scenario has been read and checked."""
+    """What `aifsim.load` returns. Every scenario, or each in `only`, has been read and checked."""
 
     def __init__(
-        self, document: Document, source: str, plugins: Registry, overrides: Sequence[Override] = ()
+        self,
+        document: Document,
+        source: str,
+        plugins: Registry,
+        overrides: Sequence[Override] = (),
+        only: Sequence[str] = (),
     ) -> None:
         self.source, self.registry = source, plugins
         self.original, self.overrides = document, tuple(overrides)
@@ -66,16 +71,17 @@ class Spec:
             )
         ]
         self.scenarios: dict[str, Scenario] = {}
-        for name, document in documents.items():
-            self.scenarios[name] = self._read(name, _apply(document, taken[name] + stray))
-        self._check_new_parameters()
+        documents = {name: _apply(each, taken[name] + stray) for name, each in documents.items()}
+        for name in only or documents:
+            self.scenarios[name] = self._read(name, documents[name])
+        self._check_new_parameters(documents.values())
 
-    def _check_new_parameters(self) -> None:
+    def _check_new_parameters(self, documents: Collection[Document]) -> None:
         """An override that adds a parameter which nothing reads is a typing mistake."""
         known = [p for s in (self._base, *self._overlays.values()) for p in s.get("parameters", ())]
         for keys, _ in self._late:
             if keys[0] == "parameters" and len(keys) > 1 and keys[1] not in known:
-                text = str([{**s.document, "parameters": ""} for s in self.scenarios.values()])
+                text = str([{**document, "parameters": ""} for document in documents])
                 if not re.search(rf"\b{re.escape(keys[1])}\b(?!': )", text):
                     cause = f"nothing reads this parameter. {suggest(keys[1], known)}"
                     raise SpecError(f"{self.source}: {key_path(keys[:2])}: {cause}")
@@ -145,12 +151,11 @@ class Spec:
         names = [names] if isinstance(names, str) else names
         return [self.scenario(name) for name in dict.fromkeys(names or self.scenarios)]
 
-    def with_overrides(self, overrides: Mapping[str, Any]) -> Spec:
+    def with_overrides(self, overrides: Mapping[str, Any], only: Sequence[str] = ()) -> Spec:
         if not overrides:
             return self
-        return Spec(
-            self.original, self.source, self.registry, [*self.overrides, *_parse(overrides)]
-        )
+        changes = [*self.overrides, *_parse(overrides)]
+        return Spec(self.original, self.source, self.registry, changes, only)
 
     @property
     def resolved(self) -> Document:

@@ -42,6 +42,7 @@ class Parcel:
     overrides: Sequence[Override]
     files: Mapping[str, bytes]
     version: str
+    scenarios: Sequence[str]
 
     @classmethod
     def of(cls, spec: Spec, files: dict[str, bytes] | None = None) -> "Parcel":
@@ -51,7 +52,13 @@ class Parcel:
             if os.path.isfile(path):
                 own[path] = known[path] = known.get(path) or Path(path).read_bytes()
         return cls(
-            spec.original, spec.source, spec.registry.files, spec.overrides, own, aifsim.__version__
+            spec.original,
+            spec.source,
+            spec.registry.files,
+            spec.overrides,
+            own,
+            aifsim.__version__,
+            list(spec.scenarios),
         )
 
     def digest(self, *more: object) -> str:
@@ -85,4 +92,4 @@ class Parcel:
             if folder and (content := self.files.get(str(text.path))) is not None:
                 text.copy = folder / f"{number}-{text.path.name}"
                 text.copy.write_bytes(content)
-        return Spec(document, self.source, registry(self.plugins), overrides)
+        return Spec(document, self.source, registry(self.plugins), overrides, self.scenarios)

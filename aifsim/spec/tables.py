@@ -1,91 +1,20 @@
 """Compiles `rules` and `table` to decision trees."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from aifsim import limits
 from aifsim.compute.replay import Array
-from aifsim.errors import LimitError
 from aifsim.model.numbers import Numbers
 from aifsim.model.table import Table
-from aifsim.model.tree import Tree, TreeBuilder
+from aifsim.model.tree import Tree
 from aifsim.model.variables import Variable
+from aifsim.spec.branching import Compiler
 from aifsim.spec.distributions import TOLERANCE, Distribution, Leaf
 from aifsim.spec.entries import Entry, describe
 from aifsim.spec.expressions import Case, Expression, UnsetError, where
-from aifsim.wording import amount
-
-
-class _Compiler:
-    """Asks for a case's leaf, and branches on a parent only when the answer needs it."""
-
-    def __init__(self, entry: Entry, variable: Variable, parents: Sequence[Variable]) -> None:
-        self.entry, self.variable = entry, variable
-        self.allowed = {parent.name for parent in parents}
-        self.builder = TreeBuilder()
-        self._rows: list[Array] = []
-        self._known: dict[Hashable, int] = {}
-        self._cases = 0
-
-    def check(self, variable: Variable, entry: Entry) -> None:
-        if variable.name in self.allowed or variable.role == "clock":
-            return
-        mend = "Add it there." if variable.role != "modality" else "No table can read a modality."
-        raise entry.error(
-            f"{self.variable.name} reads {variable.name}, which is not in its depends_on. {mend}"
-        )
-
-    def branch(self, answer: Callable[[Case], int], case: dict[str, Any]) -> int:
-        try:
-            self._cases += 1
-            return answer(case)
-        except UnsetError as unset:
-            parent = unset.variable
-        self.check(parent, self.entry)
-        if self._cases + parent.size > limits.LEAVES or len(case) >= limits.PARENTS:
-            raise self.entry.error(
-                f"the rules split into more than {limits.LEAVES:,} cases, or read more than "
-                f"{limits.PARENTS} parents at once. Read fewer parents in each rule, or split "
-                f"{self.variable.name} into smaller variables.",
-                LimitError,
-            )
-        targets = []
-        for label in parent.labels:
-            case[parent.name] = label
-            targets.append(self.branch(answer, case))
-        del case[parent.name]
-        return self.builder.node(parent, targets)
-
-    def leaf(self, leaf: Leaf, case: Case) -> int:
-        terms = leaf.terms(case)
-        if (key := leaf.identity(terms)) not in self._known:
-            self._known[key] = self.row(leaf.row(terms, case))
-        return self._known[key]
-
-    def row(self, row: Array) -> int:
-        key = row.tobytes() if row.shape[1] == 1 else object()
-        if key not in self._known:
-            self._known[key] = ~len(self._rows)
-            self._rows.append(row)
-            check_cells(self.entry, len(self._rows) * len(row))
-        return self._known[key]
-
-    def finish(self, root: int) -> tuple[Tree, Array]:
-        lanes = max(row.shape[1] for row in self._rows)
-        rows = [row if row.shape[1] == lanes else row.repeat(lanes, axis=1) for row in self._rows]
-        return self.builder.tree(root), np.array(rows)
-
-
-def check_cells(entry: Entry, cells: int) -> None:
-    if cells > limits.TABLE_CELLS:
-        raise entry.error(
-            f"the table needs at least {amount(cells)} numbers, past the limit of "
-            f"{limits.TABLE_CELLS:,}. Split its variables into smaller ones.",
-            LimitError,
-        )
 
 
 def read_tree(
@@ -101,7 +30,7 @@ def read_tree(
         )
     if entry["table"]:
         return read_nested(entry["table"], variable, parents, plain)
-    compiler = _Compiler(entry["rules"], variable, parents)
+    compiler = Compiler(entry["rules"], variable, parents)
     rules: list[tuple[Expression | None, Leaf]] = []
     for rule in entry["rules"].items():
         rule.table(("when", "then"))
@@ -109,8 +38,8 @@ def read_tree(
             raise rule.error("this rule is never reached: the one before it has no `when`.")
         when = rule["when"].expression() if rule["when"] else None
         rules.append((when, _read_leaf(rule["then"], compiler, plain)))
-        for mentioned in when.mentions.values() if when else ():
-            compiler.check(mentioned, rule["when"])
+        if when:
+            compiler.admit(when, rule["when"])
 
     def answer(case: Case) -> int:
         for when, leaf in rules:
@@ -134,11 +63,10 @@ def holds(condition: Expression, case: Case) -> bool:
     return bool(value)
 
 
-def _read_leaf(entry: Entry, compiler: _Compiler, plain: bool) -> Leaf:
+def _read_leaf(entry: Entry, compiler: Compiler, plain: bool) -> Leaf:
     leaf = Leaf(entry) if plain else Distribution(entry, compiler.variable)
     for expression in leaf.expressions:
-        for mentioned in expression.mentions.values():
-            compiler.check(mentioned, entry)
+        compiler.admit(expression, entry)
     return leaf
 
 
@@ -162,7 +90,7 @@ def read_nested(
     entry: Entry, variable: Variable, parents: Sequence[Variable], plain: bool = False
 ) -> tuple[Tree, Array]:
     """A table nested by the parents' labels, or by lists in their order."""
-    compiler = _Compiler(entry, variable, parents)
+    compiler = Compiler(entry, variable, parents)
     case: dict[str, Any] = {}
 
     def descend(entry: Entry, depth: int) -> int:
@@ -170,7 +98,7 @@ def read_nested(
             if not plain and (row := _plain_probabilities(entry.value, variable.size)) is not None:
                 return compiler.row(row)
             leaf = _read_leaf(entry, compiler, plain)
-            return compiler.branch(lambda case: compiler.leaf(leaf, case), case)
+            return compiler.branch(lambda case: compiler.leaf(leaf, case), case, len(case))
         parent, targets = parents[depth], []
         for label, branch in zip(parent.labels, _branches(entry, parent), strict=True):
             case[parent.name] = label
@@ -211,7 +139,8 @@ def read_table(
 def read_condition(entry: Entry, variables: Sequence[Variable]) -> Table:
     """An expression over `variables` as a table of ones and zeros."""
     flag, condition = Variable(str(entry.keys[-1]), (0,)), entry.expression()
-    compiler = _Compiler(entry, flag, variables)
+    compiler = Compiler(entry, flag, variables)
+    condition.meter = compiler.meter
 
     def answer(case: Case) -> int:
         try:

@@ -87,6 +87,38 @@ def members(entry: Entry) -> dict[tuple[str, ...], Entry]:
     }
 
 
+def _member(entry: Entry, exception: Entry | None, keys: Collection[str]) -> Entry:
+    """With what `members` says of this one."""
+    if not exception:
+        return entry
+    dropped = [RIVALS.get(changed) for changed in exception.table(("values", *keys))]
+    said = {key: value for key, value in entry.value.items() if key not in dropped}
+    return attrs.evolve(entry, value=said | exception.value)
+
+
+def _check_free(name: str, entry: Entry, role: Role, scope: Scope) -> None:
+    if role != "variable":
+        check_name(name, entry)
+    if name in RESERVED and role != "variable":
+        raise entry.error(f"{name!r} is a reserved name. Choose another.")
+    if name in scope:
+        raise entry.error(
+            f"{name!r} already names a parameter, a variable or a family. Rename one."
+        )
+
+
+def _check_clashes(declared: Mapping[str, Declared], scope: Scope) -> None:
+    for name, item in declared.items():
+        for clash in (f"{name}_value", f"{name}_next", f"{name}_initial"):
+            if clash in declared and item.variable.role != "variable":
+                cause = f"results use the name {clash!r} for {name}. Choose another."
+                raise declared[clash].entry.error(cause)
+        for index in item.entry.scope.indices:
+            if index in declared or index in scope.families:
+                cause = f"the name {index!r} is taken. Choose another."
+                raise item.entry["for_each"][index].error(cause)
+
+
 def declare(
     spec: Entry, sections: Mapping[str, tuple[Role, Collection[str]]]
 ) -> tuple[dict[str, Declared], Scope]:
@@ -94,52 +126,26 @@ def declare(
     variables: dict[str, Variable] = {}
     families: dict[str, dict[tuple[str, ...], Variable]] = {}
     scope = attrs.evolve(spec.scope, variables=variables, families=families)
-    declared = {}
-
-    def claim(name: str, entry: Entry, role: Role) -> None:
-        if role != "variable":
-            check_name(name, entry)
-        if name in RESERVED and role != "variable":
-            raise entry.error(f"{name!r} is a reserved name. Choose another.")
-        if name in scope:
-            raise entry.error(
-                f"{name!r} already names a parameter, a variable or a family. Rename one."
-            )
-        if len(variables) >= limits.VARIABLES:
-            raise entry.error(
-                f"the model is past the limit of {limits.VARIABLES:,} variables.", LimitError
-            )
-
+    declared, labels = {}, 0
     for section, (role, keys) in sections.items():
         for name, entry in spec.within(scope)[section].table().items():
             entry.table(("values", "for_each", *keys, *["members"] * bool(entry["for_each"])))
-            claim(name, entry, role)
+            _check_free(name, entry, role, scope)
             family = members(entry)
             exceptions = entry["members"].table(["_".join(key) for key in family])
-            for key, member in family.items():
-                if exception := exceptions.get("_".join(key)):
-                    dropped = [
-                        RIVALS.get(changed) for changed in exception.table(("values", *keys))
-                    ]
-                    said = {k: v for k, v in member.value.items() if k not in dropped}
-                    member = attrs.evolve(member, value=said | exception.value)
+            for key, common in family.items():
+                member = _member(common, exceptions.get("_".join(key)), keys)
                 variable = Variable("_".join((name, *key)), read_labels(member["values"]), role)
                 if key:
-                    claim(variable.name, entry, role)
+                    _check_free(variable.name, entry, role, scope)
                     families.setdefault(name, {})[key] = variable
                 variables[variable.name] = variable
                 declared[variable.name] = Declared(variable, member)
-    for name, item in declared.items():
-        for clash in (f"{name}_value", f"{name}_next", f"{name}_initial"):
-            if clash in variables and item.variable.role != "variable":
-                raise declared[clash].entry.error(
-                    f"results use the name {clash!r} for {name}. Choose another."
-                )
-        for index in item.entry.scope.indices:
-            if index in variables or index in families:
-                raise item.entry["for_each"][index].error(
-                    f"the name {index!r} is taken. Choose another."
-                )
+                labels += variable.size
+                if len(variables) > limits.VARIABLES or labels > limits.ALL_LABELS:
+                    most = f"{limits.VARIABLES:,} variables, or {limits.ALL_LABELS:,} labels in all"
+                    raise entry.error(f"the model is past the limit of {most}.", LimitError)
+    _check_clashes(declared, scope)
     return declared, scope
 
 

@@ -49,9 +49,9 @@ class VariableElimination(aifsim.Query):
         while pending or log_evidence is None:
             relevant, served = self._next(request, pending)
             pending = [name for name in pending if name not in served]
-            circuit = Circuit()
+            circuit = Circuit(hasty=True)
             tensors = network.tensors(circuit, relevant, evidence, ring)
-            together = request.joint or len(served) == 1
+            together = request.joint or len(served) <= 1
             keep = tuple(name for name in hidden if name in served) if together else ()
             whole = self.eliminate(tensors, keep, ring)
             if together:
@@ -60,14 +60,12 @@ class VariableElimination(aifsim.Query):
                 tables = whole.smallest_tables()
                 results = {(name,): whole.posterior(tables[name], [name]) for name in served}
             total = whole.result.marginal((), ring).rows()
-            outputs = [
-                aifsim.probabilities(tensor, scope, ring) for scope, tensor in results.items()
-            ]
-            total, *arrays = circuit.compile(total if ring.on_logs else total.log(), *outputs)()  # type: ignore[assignment]
-            log_evidence = float(np.asarray(total)[0, 0])
-            posteriors |= {
-                scope: array[..., 0] for scope, array in zip(results, arrays, strict=True)
-            }
+            log_total, cells = circuit.compile(
+                total if ring.on_logs else total.log(), aifsim.probabilities(results, ring)
+            )()
+            log_evidence = float(log_total[0, 0])
+            ends = np.cumsum([tensor.size for tensor in results.values()])
+            posteriors |= zip(results, np.split(cells[:, 0], ends), strict=False)
             if request.explain:
                 steps += [*network.narrate(whole, tensors, relevant, evidence), "normalise"]
             if log_evidence == -np.inf:

@@ -5,6 +5,7 @@ import numpy as np
 import aifsim
 from aifsim import Answer, Circuit, Elimination, Network, Program, Request, Ring, Tensor
 
+_LARGE = 300  # variables; from here the plan would take seconds to polish
 _BACK = "pass messages back down these joins, and normalise each posterior"
 
 
@@ -24,7 +25,7 @@ class JunctionTree(aifsim.Query):
         self._size = ends[-1]
 
     def _plan(self, ring: Ring, joint: tuple[str, ...], explain: bool) -> tuple[Program, list[str]]:
-        network, circuit = self.model, Circuit()
+        network, circuit = self.model, Circuit(hasty=len(self.model.variables) > _LARGE)
         # Evidence is an input: for each variable, ones at the labels that it may have.
         allowed = circuit.inputs([variable.size for variable in network.variables.values()])
         marks = [
@@ -33,14 +34,11 @@ class JunctionTree(aifsim.Query):
         ]
         tensors = network.tensors(circuit, network.variables, {}, ring)
         tree = Elimination([*tensors, *marks], joint, ring)
-        if joint:
-            outputs = [aifsim.probabilities(tree.result, joint, ring)]
-        else:
-            tables = tree.smallest_tables()
-            outputs = [
-                aifsim.probabilities(tree.posterior(tables[n], [n]), (n,), ring)
-                for n in network.variables
-            ]
+        tables = tree.smallest_tables()
+        results = {joint: tree.result}
+        if not joint:
+            results = {(name,): tree.posterior(tables[name], [name]) for name in network.variables}
+        outputs = aifsim.probabilities(results, ring)
         total = tree.result.marginal((), ring).rows()
         steps = [*network.narrate(tree, tensors, network.variables, {}), _BACK] if explain else []
         return circuit.compile(total if ring.on_logs else total.log(), outputs), steps
