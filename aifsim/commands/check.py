@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 from aifsim.compute.replay import cores, kernel
-from aifsim.running.scheduler import StoppedError
 from aifsim.running.simulation import Simulation
+from aifsim.running.threads import StoppedError
 from aifsim.spec.kinds import KINDS
 from aifsim.spec.loading import SpecLike, load
 from aifsim.spec.scenario import Scenario
@@ -49,7 +49,7 @@ def _measured(simulation: Simulation, lanes: int) -> tuple[float, float, int]:
         np.arange(lanes), min(simulation.ticks, 2000)
     )
 
-    enough = _REPLAYED_SECONDS if simulation.replayed else _STEPPED_SECONDS
+    enough = _REPLAYED_SECONDS if simulation.sizing.replayed else _STEPPED_SECONDS
 
     def between(ticks: int) -> None:
         marks.append((ticks, time.perf_counter()))
@@ -59,18 +59,18 @@ def _measured(simulation: Simulation, lanes: int) -> tuple[float, float, int]:
     with contextlib.suppress(StoppedError):
         scheduler.run(between)
     first, later = marks[0][1] - start, sum(ticks for ticks, _ in marks[1:])
-    working = scheduler.replay.nbytes or lanes * (
-        simulation.lane_bytes() - simulation.trace_bytes()
-    )
+    working = scheduler.replay.nbytes or lanes * simulation.sizing.working_bytes()
     return first, (marks[-1][1] - marks[0][1]) / later if later else first, working
 
 
 def _estimate(simulation: Simulation) -> dict[str, Any]:
     settings, agent = simulation.scenario.settings, simulation.actors["agent"]
-    lanes, threads = simulation.plan(settings.runs, None)
+    lanes, threads = simulation.sizing.plan(settings.runs, None)
     lanes, batches = min(lanes, settings.runs), -(-settings.runs // lanes)
     first, pace, working = _measured(simulation, lanes)
-    batch = pace * (simulation.ticks - 1) + lanes * simulation.trace_bytes() * _RECORDING_SECONDS
+    batch = (
+        pace * (simulation.ticks - 1) + lanes * simulation.sizing.trace_bytes() * _RECORDING_SECONDS
+    )
     repeated = min(first, pace + 0.002)  # the first batch also compiles programs
     return {
         "inference": agent.chosen.plugin.name,
@@ -82,9 +82,9 @@ def _estimate(simulation: Simulation) -> dict[str, Any]:
         "runs": settings.runs,
         "ticks": simulation.ticks,
         "seconds": first + -(-batches // min(threads, cores())) * (repeated + batch),
-        "recorded_bytes": settings.runs * (simulation.trace_bytes(settings.record) + 8 * 40),
+        "recorded_bytes": settings.runs * (simulation.sizing.trace_bytes(settings.record) + 8 * 40),
         "working_bytes": threads
-        * (working + lanes * simulation.trace_bytes() * (1 + (batches > 1))),
+        * (working + lanes * simulation.sizing.trace_bytes() * (1 + (batches > 1))),
     }
 
 
@@ -102,7 +102,7 @@ def check(spec: SpecLike, scenario: str | list[str] | None = None) -> dict[str, 
     for each in chosen:
         start = time.perf_counter()
         simulation = Simulation(each)
-        simulation.check_memory(each.settings.runs, len(chosen))
+        simulation.sizing.check_memory(each.settings.runs * len(chosen))
         simulations[each.name] = simulation, time.perf_counter() - start
     kernel()
     scenarios = {}

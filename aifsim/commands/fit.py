@@ -4,20 +4,22 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from aifsim.cluster import on_cluster
 from aifsim.commands.run import silent
 from aifsim.errors import DataError, Notice
 from aifsim.fitting.estimation import SubjectFit, fit_subjects
 from aifsim.fitting.fits import Fit
 from aifsim.fitting.likelihood import only, read_choices
+from aifsim.fitting.lockstep import one_blas_thread
 from aifsim.fitting.parameters import Free, read_free
 from aifsim.interfaces import Progress
+from aifsim.running.threads import thread_count
 from aifsim.sequences.arranging import Data
 from aifsim.sequences.recording import Recording
 from aifsim.spec.loading import Spec, SpecLike, load
 from aifsim.spec.parcel import Parcel
+from aifsim.spreading import spread
 
-_LOCAL_SUBJECTS, _CLUSTER_SUBJECTS = 128, 16  # fitted together
+_FEWEST_SUBJECTS, _MOST_SUBJECTS, _CLUSTER_SUBJECTS = 8, 128, 16  # fitted together
 
 
 def _fit_part(spec: Spec, scenario: str | None, *arguments: Any) -> dict[str, SubjectFit]:
@@ -47,23 +49,20 @@ def fit_all(
         recording.sequences,
         key=lambda name: recording.sequences[name].stop - recording.sequences[name].start,
     )
-    size = _CLUSTER_SUBJECTS if cluster else _LOCAL_SUBJECTS
+    # With a part for each core, one's optimisers work while another's kernel does.
+    shares = -(-len(names) // thread_count(jobs))
+    size = _CLUSTER_SUBJECTS if cluster else min(max(shares, _FEWEST_SUBJECTS), _MOST_SUBJECTS)
+    parcel = Parcel.of(spec)
     parts = {
-        k: (scenario, only(recording, names[k : k + size]), free, starts)
+        k: (parcel, scenario, only(recording, names[k : k + size]), free, starts)
         for k in range(0, len(names), size)
     }
-    if cluster:
-        parcel = Parcel.of(spec)
-        arriving = on_cluster(
-            cluster, _fit_part, {k: (parcel, *part, 1) for k, part in parts.items()}
-        )
-    else:
-        arriving = ((k, _fit_part(spec, *part, jobs)) for k, part in parts.items())
     fits: dict[str, SubjectFit] = {}
     progress("fitting", 0.0)
-    for _, part in arriving:
-        fits |= part
-        progress("fitting", len(fits) / len(names))
+    with one_blas_thread(), spread(_fit_part, parts, jobs, cluster) as arriving:
+        for _, part in arriving:
+            fits |= part
+            progress("fitting", len(fits) / len(names))
     return {name or "all": fits[name] for name in recording.sequences}
 
 

@@ -46,7 +46,7 @@ def recover(
             "recovery needs 2 or more subjects, a free parameter, and a dynamic model with "
             "controls."
         )
-    Simulation(chosen).check_memory(subjects)
+    Simulation(chosen).sizing.check_memory(subjects)
     runs = np.arange(subjects)
     levels = Stream(chosen.settings.seed, "recovery", runs).uniform(len(parameters))
     values = lanes_of(

@@ -34,7 +34,7 @@ def run(
     spec = with_settings(spec, runs=runs, ticks=ticks, seed=seed)
     simulations = [Simulation(chosen) for chosen in spec.select(scenario)]
     for simulation in simulations:
-        simulation.check_memory(simulation.scenario.settings.runs, len(simulations))
+        simulation.sizing.check_memory(simulation.scenario.settings.runs * len(simulations))
     groups = {}
     for simulation in simulations:
         name, settings = simulation.scenario.name, simulation.scenario.settings

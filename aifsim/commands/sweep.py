@@ -1,12 +1,9 @@
 """`aifsim.sweep`"""
 
-import concurrent.futures
-import contextlib
 import itertools
 import json
 import math
-import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +12,7 @@ import platformdirs
 import xarray
 
 from aifsim import limits
-from aifsim.cluster import on_cluster
 from aifsim.commands.run import silent
-from aifsim.compute.replay import cores
 from aifsim.errors import DataError, LimitError
 from aifsim.files import check_writable
 from aifsim.interfaces import Progress
@@ -25,47 +20,23 @@ from aifsim.results.checkpoints import Checkpoints, Point
 from aifsim.results.grids import coordinate, grid_groups
 from aifsim.results.labelling import assemble, description, provenance
 from aifsim.results.storage import save_results
-from aifsim.running.scheduler import StoppedError
 from aifsim.running.simulation import Simulation
 from aifsim.spec.documents import plain
 from aifsim.spec.loading import Spec, SpecLike, load
 from aifsim.spec.parcel import Parcel
+from aifsim.spreading import spread
 from aifsim.wording import amount, memory
 
 _RUN_BYTES = 320  # about 40 metrics
 
 
-def _run_point(
-    spec: Spec, names: Sequence[str], jobs: int | None, stop: threading.Event | None = None
-) -> Point:
-    def watch(share: float) -> None:
-        if stop and stop.is_set():
-            raise StoppedError
-
+def _run_point(spec: Spec, names: Sequence[str], jobs: int | None) -> Point:
     point: Point = {}
     for name in names:
         simulation = Simulation(spec.scenarios[name])
-        gathered = simulation.run(np.arange(simulation.scenario.settings.runs), (), jobs, watch)
+        gathered = simulation.run(np.arange(simulation.scenario.settings.runs), (), jobs)
         point |= {f"{name}/{key}": values for key, values in gathered.metrics.items()}
     return point
-
-
-def _locally(
-    parcels: Mapping[str, Parcel], names: Sequence[str], jobs: int | None
-) -> Iterator[tuple[str, Point]]:
-    threads, stop = min(jobs or cores(), max(len(parcels), 1)), threading.Event()
-    each = max(1, (jobs or cores()) // threads)
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        try:
-            futures = {
-                pool.submit(lambda p: _run_point(p.open(), names, each, stop), p): k
-                for k, p in parcels.items()
-            }
-            for future in concurrent.futures.as_completed(futures):
-                yield futures[future], future.result()
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
 
 
 def _read_grid(vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
@@ -123,8 +94,6 @@ def sweep(
     The same call then goes on from there.
     """
     spec, varied = load(spec), _read_grid(vary)
-    if jobs is not None and jobs < 1:
-        raise DataError(f"jobs must be 1 or more, not {jobs}.")
     if out is not None:
         check_writable(out)
     parcels, facts = _read_points(spec, varied, scenario)
@@ -134,13 +103,9 @@ def sweep(
     )
     store = Checkpoints(cached if out is None else Path(f"{out}.points"))
     done = {key: saved for key in parcels if (saved := store.read(key)) is not None}
-    left = {key: parcel for key, parcel in parcels.items() if key not in done}
+    left = {key: (parcel, names) for key, parcel in parcels.items() if key not in done}
     progress("points", len(done) / len(parcels))
-    if cluster:
-        arriving = on_cluster(cluster, _run_point, {k: (p, names, 1) for k, p in left.items()})
-    else:
-        arriving = _locally(left, names, jobs)
-    with contextlib.closing(arriving):  # type: ignore[type-var]
+    with spread(_run_point, left, jobs, cluster) as arriving:
         for key, point in arriving:
             store.write(key, point)
             done[key] = point

@@ -14,13 +14,20 @@ Evaluate = Callable[[Array, Array], tuple[Array, Array]]
 _OPTIONS = {"ftol": 1e-10, "gtol": 1e-4, "maxiter": 200}
 
 
+def one_blas_thread() -> Any:
+    """After each of the optimiser's tiny solves, BLAS's idle threads would spin on other cores.
+
+    The setting is the whole process's, so threads that fit at once need it set around them all.
+    """
+    return threadpoolctl.threadpool_limits(1, "blas")
+
+
 def minimise_together(evaluate: Evaluate, starts: Array) -> list[Any]:
     """L-BFGS-B within the unit box, from each row of `starts`.
 
     `evaluate(problems, points)` gives the values and gradients for the problems still going.
     """
-    # After each of the optimiser's tiny solves, BLAS's idle threads would spin on the other cores.
-    with threadpoolctl.threadpool_limits(1, "blas"):
+    with one_blas_thread():
         return _in_step(evaluate, starts)
 
 

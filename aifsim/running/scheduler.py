@@ -17,10 +17,6 @@ _SLICE_SECONDS = 0.05  # between chances to show progress or to be interrupted
 Storage = Callable[[str, tuple[int, ...], Any], Array | None]
 
 
-class StoppedError(Exception):
-    """Raised between ticks, to leave a run unfinished."""
-
-
 def fresh_storage(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
     return np.zeros(shape, dtype)
 

@@ -105,7 +105,7 @@ class Replaying:
         )
 
     def _read(self, free: Mapping[str, Array] | None) -> Scenario:
-        return read_scenario("", self._document, self._source, self._registry, free)
+        return read_scenario("", self._document, self._source, self._registry, free, recorded=True)
 
     def run(
         self,

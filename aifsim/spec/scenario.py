@@ -89,7 +89,7 @@ class Scenario:
     settings: Settings
     order: Order | None = None
     until: Table | None = None
-    environment: Choice = attrs.field(init=False)
+    environment: Choice = attrs.field(default=None)  # of one that can be run
     roles: dict[str, Role] = attrs.Factory(dict)
     # By name, then by member: the key of one that is not a family is "".
     metrics: dict[str, dict[str, Choice]] = attrs.Factory(dict)
@@ -143,7 +143,9 @@ def read_scenario(
     source: str,
     registry: Registry,
     free: Mapping[str, Any] | None = None,
+    recorded: bool = False,
 ) -> Scenario:
+    """`free` gives parameters a value a lane. For `recorded` data only the agent is read."""
     spec = Entry(document, source)
     kind = kind_of(spec)
     spec.table(("format", "kind", "description", *kind.model_sections, *kind.other_sections))
@@ -161,35 +163,37 @@ def read_scenario(
     )
     if not kind.defaults:
         return scenario
-    environment = attrs.evolve(spec["environment"], value=as_table(spec["environment"].value))
-    world_scope = scope
-    learns = bool(getattr(model, "learned", ()))
-    if environment["model"] or learns:
-        environment["model"].table(kind.model_sections)
-        place = f"{source}, with environment.model" if environment["model"] else source
-        world = Entry(overlay(document, environment["model"].value or {}), place)
-        # The world is what it is, whatever is fitted; but by default it is the agent's model.
-        fixed = environment["model"]["parameters"].table() if environment["model"] else {}
-        world = world.within(
-            read_parameters(world, {k: v for k, v in (free or {}).items() if k not in fixed})
-        )
-        scenario.world, world_scope = kind.read(world, timing, numbers, True)
-        if difference := model.interface_difference(scenario.world):
-            raise environment["model"].error(
-                f"{difference} The world and the agent must agree on them."
-            )
-    if settings.until:
-        variables = [v for v in world_scope.variables.values() if v.role != "control"]
-        scenario.until = read_condition(settings.until.within(world_scope), variables)
+    if not recorded:
+        _read_world(scenario, spec, kind, free or {})
     scenario.order = read_options(_Data, spec["data"], numbers).order
+    for role in ("agent", "reference") if spec["reference"] else ("agent",):
+        scenario.roles[role] = _read_role(scenario, role_entry(scenario.entry, role), kind)
+    return scenario
+
+
+def _read_world(scenario: Scenario, spec: Entry, kind: Kind, free: Mapping[str, Any]) -> None:
+    """And what reads its true states: the end of a trial, and the metrics."""
+    model, scope = scenario.model, scenario.entry.scope
+    environment = attrs.evolve(spec["environment"], value=as_table(spec["environment"].value))
+    changes, learns = environment["model"], bool(getattr(model, "learned", ()))
+    if changes or learns:
+        changes.table(kind.model_sections)
+        place = spec.source + ", with environment.model" * bool(changes)
+        world = Entry(overlay(spec.value, changes.value or {}), place)
+        # The world is what it is, whatever is fitted; but by default it is the agent's model.
+        fixed = changes["parameters"].table()
+        world = world.within(read_parameters(world, {k: free[k] for k in free if k not in fixed}))
+        scenario.world, scope = kind.read(world, model.timing, scenario.numbers, True)
+        if difference := model.interface_difference(scenario.world):
+            raise changes.error(f"{difference} The world and the agent must agree on them.")
+    if until := scenario.settings.until:
+        variables = [v for v in scope.variables.values() if v.role != "control"]
+        scenario.until = read_condition(until.within(scope), variables)
     (default,) = kind.defaults["environment"]
     scenario.environment = scenario.choose(
-        "environment", environment.within(world_scope), default, ["model"]
+        "environment", environment.within(scope), default, ["model"]
     )
-    for role in ("agent", "reference") if spec["reference"] else ("agent",):
-        scenario.roles[role] = _read_role(scenario, role_entry(spec.within(scope), role), kind)
-    _read_metrics(scenario, spec.within(world_scope)["metrics"])
-    return scenario
+    _read_metrics(scenario, spec.within(scope)["metrics"])
 
 
 def _read_role(scenario: Scenario, entry: Entry, kind: Kind) -> Role:
