@@ -62,6 +62,7 @@ from .interfaces import Plugin as Plugin
 from .interfaces import Query as Query
 from .interfaces import Update as Update
 from .model.dynamic import Model as Model
+from .model.dynamic import spans as spans
 from .model.factor import Factor as Factor
 from .model.forecast import CircuitForecaster as CircuitForecaster
 from .model.forecast import Expect as Expect
@@ -72,6 +73,7 @@ from .model.gaussian import Conditioning as Conditioning
 from .model.gaussian import Control as Control
 from .model.gaussian import Gaussian as Gaussian
 from .model.gaussian import LinearModel as LinearModel
+from .model.narration import narrate as narrate
 from .model.network import Answer as Answer
 from .model.network import Network as Network
 from .model.network import Request as Request

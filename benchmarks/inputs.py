@@ -11,7 +11,7 @@ import aifsim
 import models
 from timing import SPECS
 
-SMALL, USUAL, TENFOLD = range(3)
+SMALL, TENFOLD = 0, 2
 SIZES = {
     "rooms": (3, 10, 100),
     "runs": (2, 100, 1000),

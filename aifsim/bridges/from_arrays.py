@@ -79,6 +79,30 @@ def _entry(
     }
 
 
+def _given(key: str, array: Array | None) -> dict[str, Any]:
+    return {} if array is None else {key: array.T.tolist()}
+
+
+def _controls(
+    transitions: list[Array],
+    reads: list[list[int]],
+    acts: list[list[int]] | None,
+    sizes: Sequence[int] | None,
+    names: Names,
+) -> tuple[list[list[int]], dict[int, Variable]]:
+    """Each factor's controls, and those that offer a choice by their positions."""
+    if acts is None:  # each factor has a control of its own
+        acts = [[f] for f in range(len(transitions))]
+        pairs = zip(transitions, reads, strict=True)
+        sizes = [b.shape[-1] if b.ndim > 1 + len(r) else 1 for b, r in pairs]
+    if sizes is None or any(not 0 <= c < len(sizes) for r in acts for c in r):
+        raise DataError(
+            "B_action_dependencies needs num_controls, with the size of each control that it names."
+        )
+    real = {c: size for c, size in enumerate(sizes) if size > 1}
+    return acts, dict(zip(real, _variables(names, list(real.values()), "action"), strict=True))
+
+
 def from_arrays(
     A: Arrays,
     B: Sequence[Any],
@@ -117,48 +141,23 @@ def from_arrays(
         raise DataError(
             f"there must be a dependency list for each array, of factors from 0 to {count - 1}."
         )
-    if acts is None:  # each factor has a control of its own, unless it has just one action
-        sizes = [
-            b.shape[-1] if b.ndim > 1 + len(r) else 1
-            for b, r in zip(transitions, reads, strict=True)
-        ]
-        acts, num_controls = [[f] for f in range(count)], sizes
-    if num_controls is None or any(not 0 <= c < len(num_controls) for r in acts for c in r):
-        raise DataError(
-            "B_action_dependencies needs num_controls, with the size of each control that it names."
-        )
-    real = [c for c, size in enumerate(num_controls) if size > 1]
-    actions = dict(
-        zip(real, _variables(controls, [num_controls[c] for c in real], "action"), strict=True)
-    )
+    acts, actions = _controls(transitions, reads, acts, num_controls, controls)
     states = _variables(factors, [len(b) for b in transitions], "state")
     readings = _variables(modalities, [len(a) for a in likelihoods], "observation")
-    document: dict[str, Any] = {
-        "controls": {c.name: {"values": list(c.labels)} for c in actions.values()},
-        "factors": {},
-        "modalities": {},
-    }
-    for f, (cells, counts, initial) in enumerate(
-        zip(
-            transitions,
-            _listed(pB, "pB", count, batched),
-            _listed(D, "D", count, batched),
-            strict=True,
-        )
-    ):
-        parents = [*(states[k] for k in reads[f]), *(actions[c] for c in acts[f] if c in actions)]
-        _check_axes(cells, [states[k] for k in reads[f]], f"B[{f}]")
-        entry = _entry(states[f], parents, cells, counts, f"B[{f}]")
-        document["factors"][states[f].name] = entry | (
-            {} if initial is None else {"initial": initial.tolist()}
-        )
-    others = _listed(pA, "pA", len(readings), batched), _listed(C, "C", len(readings), batched)
-    for m, (cells, counts, utility) in enumerate(zip(likelihoods, *others, strict=True)):
-        _check_axes(cells, parents := [states[k] for k in senses[m]], f"A[{m}]")
-        entry = _entry(readings[m], parents, cells, counts, f"A[{m}]")
-        document["modalities"][readings[m].name] = entry | (
-            {} if utility is None else {"utility": utility.T.tolist()}
-        )
+    document: dict[str, Any] = {"factors": {}, "modalities": {}}
+    document["controls"] = {c.name: {"values": list(c.labels)} for c in actions.values()}
+    counts, initials = _listed(pB, "pB", count, batched), _listed(D, "D", count, batched)
+    for f, state in enumerate(states):
+        _check_axes(transitions[f], parents := [states[k] for k in reads[f]], f"B[{f}]")
+        parents += [actions[c] for c in acts[f] if c in actions]
+        entry = _entry(state, parents, transitions[f], counts[f], f"B[{f}]")
+        document["factors"][state.name] = entry | _given("initial", initials[f])
+    counts = _listed(pA, "pA", len(readings), batched)
+    utilities = _listed(C, "C", len(readings), batched)
+    for m, reading in enumerate(readings):
+        _check_axes(likelihoods[m], parents := [states[k] for k in senses[m]], f"A[{m}]")
+        entry = _entry(reading, parents, likelihoods[m], counts[m], f"A[{m}]")
+        document["modalities"][reading.name] = entry | _given("utility", utilities[m])
     planner = {"use": "exhaustive", "horizon": policy_len, "precision": gamma}
     return load(document | {"agent": {"planner": planner}})
 

@@ -1,18 +1,18 @@
 """A model as pymdp's A, B, C, D and dependency lists."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from aifsim.compute.replay import Array
 from aifsim.errors import DataError, Notice
 from aifsim.model.dynamic import Model
 from aifsim.model.table import Table
 from aifsim.model.variables import Variable
 from aifsim.spec.loading import SpecLike, load
+
+_NO_CHOICE = Variable("", (0,))
 
 
 def to_arrays(spec: SpecLike, scenario: str | None = None) -> dict[str, Any]:
@@ -44,21 +44,20 @@ def to_arrays(spec: SpecLike, scenario: str | None = None) -> dict[str, Any]:
     simple = [c for group in acts for c in group] == list(model.controls) and all(
         len(group) < 2 for group in acts
     )
-    counts = {item.table: item.counts.value.sum(axis=1) for item in model.learned}
-
-    def written(table: Table, parents: Sequence[Variable], counted: bool) -> Array:
-        cells = table.over(parents)
-        if counted:
-            cells = cells * counts[table][table.tree.dense(parents).leaves][..., None]
-        return np.moveaxis(cells, -1, 0)
-
-    def transition(f: int, counted: bool = False) -> Array:
-        cells = written(moves[f], [*reads[f], *acts[f]], counted)
-        return cells[..., None] if simple and not acts[f] else cells
-
+    totals = {item.table: item.counts.value.sum(axis=1) for item in model.learned}
+    # Without action dependencies, every transition has an axis of actions.
+    shapes = [
+        [*r, *a] if a or not simple else [*r, _NO_CHOICE] for r, a in zip(reads, acts, strict=True)
+    ]
+    tables: dict[str, list[Any]] = {
+        "A": [(t, t.parents) for t in sensors],
+        "B": list(zip(moves, shapes, strict=True)),
+    }
     arrays: dict[str, Any] = {
-        "A": [written(table, table.parents, False) for table in sensors],
-        "B": [transition(f) for f in range(len(moves))],
+        **{
+            key: [np.moveaxis(t.over(axes), -1, 0) for t, axes in group]
+            for key, group in tables.items()
+        },
         "C": [
             np.squeeze(logs.value.T, axis=1) if len(logs.value) == 1 else logs.value.T
             for logs in model.log_preferences.values()
@@ -73,12 +72,10 @@ def to_arrays(spec: SpecLike, scenario: str | None = None) -> dict[str, Any]:
             [model.controls.index(c) for c in group] for group in acts
         ]
         arrays["num_controls"] = [control.size for control in model.controls]
-    if any(table in counts for table in sensors):
-        arrays["pA"] = [
-            written(table, table.parents, True) if table in counts else None for table in sensors
-        ]
-    if any(table in counts for table in moves):
-        arrays["pB"] = [
-            transition(f, True) if table in counts else None for f, table in enumerate(moves)
-        ]
+    for key, group in tables.items():
+        if any(table in totals for table, _ in group):
+            arrays[f"p{key}"] = [
+                cells * totals[table][table.tree.dense(axes).leaves] if table in totals else None
+                for cells, (table, axes) in zip(arrays[key], group, strict=True)
+            ]
     return arrays

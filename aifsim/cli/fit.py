@@ -60,17 +60,8 @@ def _print_fit(result: Any) -> None:
             ]
             for name, each in result.subjects.items()
         ]
-        print_table(
-            [
-                "subject",
-                *(p.name for p in result.free),
-                "log-likelihood",
-                "BIC",
-                "log evidence",
-                "choices",
-            ],
-            rows,
-        )
+        scores = "log-likelihood", "BIC", "log evidence", "choices"
+        print_table(["subject", *(p.name for p in result.free), *scores], rows)
     flagged: dict[str, list[str]] = {}
     for name, each in result.subjects.items():
         for warning in each.warnings:
@@ -80,6 +71,33 @@ def _print_fit(result: Any) -> None:
             f"{warning} for {len(names)} of {len(result.subjects)}: "
             f"{', '.join(names[:12])}{', …' * (len(names) > 12)}"
         )
+
+
+def _show(fits: dict[str, Any], as_json: bool) -> None:
+    first, *others = fits.values()
+    if as_json:
+        facts = _fit_json(first)
+        if others:
+            facts["comparison"] = aifsim.compare(fits).to_dict("index")
+            facts["specs"] = {path: _fit_json(each) for path, each in fits.items()}
+        print_json(facts)
+        return
+    _print_fit(first)
+    if others:
+        say()
+        print_frame(aifsim.compare(fits))
+
+
+def _shared_out(
+    bounds: dict[str, str], specs: dict[str, Any], scenario: str | None
+) -> dict[str, dict[str, str]]:
+    """A spec is fitted on those of the free parameters that it has, and on any that none has."""
+    known = {path: each.scenario(scenario).entry.scope.parameters for path, each in specs.items()}
+    claimed = set().union(*known.values())
+    return {
+        path: {k: v for k, v in bounds.items() if k in names or k not in claimed}
+        for path, names in known.items()
+    }
 
 
 def fit(
@@ -141,43 +159,18 @@ def fit(
             "cluster": cluster,
             "progress": progress,
         }
-        known = {
-            path: each.scenario(scenario).entry.scope.parameters for path, each in specs.items()
-        }
         fits = {}
-        for path, each in specs.items():
-            # A spec is fitted on those of the free parameters that it has.
-            own = {
-                k: v
-                for k, v in bounds.items()
-                if k in known[path] or not any(k in names for names in known.values())
-            }
-            beliefs = {k: v for k, v in priors.items() if k in own or k not in bounds}
+        for path, own in _shared_out(bounds, specs, scenario).items():
+            common["priors"] = {k: v for k, v in priors.items() if k in own or k not in bounds}
             if data:
-                fits[path] = aifsim.fit(
-                    each, data, own, by=by, order=order, priors=beliefs, **common
-                )
+                fits[path] = aifsim.fit(specs[path], data, own, by=by, order=order, **common)
             else:
-                fits[path] = aifsim.recover(each, recover or 0, own, priors=beliefs, **common)
-        result, table = fits[spec], aifsim.compare(fits) if compare else None
+                fits[path] = aifsim.recover(specs[path], recover or 0, own, **common)
+        result = fits[spec]
         if csv:
             write_frame(result.to_frame().reset_index(), csv)
         if choices:
             write_frame(result.choices(), choices)
         if report:
             aifsim.report(fits, report, spec=specs[spec])
-    if as_json:
-        others = (
-            {
-                "comparison": table.to_dict("index"),
-                "specs": {k: _fit_json(f) for k, f in fits.items()},
-            }
-            if table is not None
-            else {}
-        )
-        return print_json(_fit_json(result) | others)
-    _print_fit(result)
-    if table is not None:
-        say()
-        print_frame(table)
-    return None
+    _show(fits, as_json)

@@ -55,6 +55,25 @@ def _inferred_json(result: Any) -> dict[str, Any]:
     return facts
 
 
+def _print_inferred(result: Any) -> None:
+    if result.task == "stationary":
+        marginals = _by_label(result.model, result.arrays).items()
+        rows = [
+            [n, label, number(float(p))] for n, cells in marginals for label, p in cells.items()
+        ]
+        print_table(["factor", "label", "probability"], rows, left=2)
+    else:
+        frame, ahead = result.to_frame(), result.task == "predict"
+        frame.index += ahead
+        print_frame(frame.rename_axis("ahead" if ahead else "row"))
+
+
+def _actions(given: list[str] | None, kind: str) -> dict[str, list[Any]]:
+    read = arguments.value_of if kind == "gaussian" else str
+    listed = arguments.pairs(given, "--action", "NAME=LABEL")
+    return {name: list(map(read, text.split(","))) for name, text in listed.items()}
+
+
 def infer(
     spec: SpecPath,
     data: Annotated[Path | None, Argument(metavar="DATA.csv", help="A row a tick.")] = None,
@@ -90,32 +109,20 @@ def infer(
         raise DataError(
             "--task learn writes a spec to --out F.toml. The other tasks write rows to --csv."
         )
-    actions = {
-        name: text.split(",")
-        for name, text in arguments.pairs(action, "--action", "NAME=LABEL").items()
-    }
     with progress_bars():
         loaded = arguments.open_spec(spec, sets, plugins)
-        if loaded.kind == "gaussian":
-            actions = {
-                name: [arguments.value_of(item) for item in items]
-                for name, items in actions.items()
-            }
-        options: dict[str, Any] = {
-            "scenario": scenario,
-            "order": order,
-            "by": by,
-            "steps": steps,
-            "learn": learn,
-            "iterations": iterations,
-        }
         result = aifsim.infer(
             loaded,
             data,
             task,
             inference=inference and arguments.value_of(inference),
-            actions=actions or None,
-            **options,
+            scenario=scenario,
+            order=order,
+            by=by,
+            steps=steps,
+            actions=_actions(action, loaded.kind) or None,
+            learn=learn,
+            iterations=iterations,
         )
         if out and result.spec:
             result.spec.save(out)
@@ -124,24 +131,12 @@ def infer(
 
             write_frame(result.to_frame(), csv)
     if as_json:
-        return print_json(_inferred_json(result))
-    if task == "learn":
-        return say(
-            f"Wrote {out}. In {len(result.history) - 1} steps the log likelihood rose from "
-            f"{result.history[0]:.6g} to {result.history[-1]:.6g}."
-        )
-    if task == "stationary":
-        rows = [
-            [name, label, number(float(p))]
-            for name, cells in _series(result)["marginals"].items()
-            for label, p in cells.items()
-        ]
-        return print_table(["factor", "label", "probability"], rows, left=2)
-    frame = result.to_frame()
-    frame.index += task == "predict"
-    print_frame(frame.rename_axis("ahead" if task == "predict" else "row"))
-    return (
-        None
-        if result.log_evidence is None or data is None
-        else say(f"log evidence {result.log_evidence:.6g}")
-    )
+        print_json(_inferred_json(result))
+    elif task == "learn":
+        first, *later = result.history
+        rise = f"from {first:.6g} to {result.history[-1]:.6g}"
+        say(f"Wrote {out}. In {len(later)} steps the log likelihood rose {rise}.")
+    else:
+        _print_inferred(result)
+        if data and result.log_evidence is not None:
+            say(f"log evidence {result.log_evidence:.6g}")

@@ -13,52 +13,83 @@ from aifsim.errors import DataError
 from aifsim.wording import number, with_error
 
 
-def _print_posterior(posterior: Any, as_json: bool) -> None:
+def _joint_rows(joint: "aifsim.Factor") -> list[list[Any]]:
+    cases = joint.table.to_series().items()
+    return [[*(key if isinstance(key, tuple) else (key,)), p] for key, p in cases]
+
+
+def _posterior_json(posterior: "aifsim.Posterior") -> dict[str, Any]:
     joint, errors = posterior.joint, posterior.errors
-    rows = []
+    facts = {key: getattr(posterior, key) for key in ("marginals", "log_evidence", "method")}
     if joint:
-        cases = joint.table.to_series()
-        rows = [[*(key if isinstance(key, tuple) else (key,)), p] for key, p in cases.items()]
-    if as_json:
-        facts = {
-            "marginals": posterior.marginals,
-            "log_evidence": posterior.log_evidence,
-            "method": posterior.method,
-        }
-        if joint:
-            facts["joint"] = {"variables": joint.unconditioned, "rows": rows}
-        if errors is not None:
-            facts["standard_errors"] = errors[""].ravel() if joint else posterior.by_label(errors)
-            facts["effective_samples"] = posterior.effective_samples
-        return print_json(facts | ({"steps": posterior.steps} if posterior.steps else {}))
-    for step in posterior.steps:
-        say(step)
+        facts["joint"] = {"variables": joint.unconditioned, "rows": _joint_rows(joint)}
+    if errors is not None:
+        facts["standard_errors"] = errors[""].ravel() if joint else posterior.by_label(errors)
+        facts["effective_samples"] = posterior.effective_samples
     if posterior.steps:
-        say()
-    if not joint:
-        rows = [
-            [name, label, p]
-            for name, cells in posterior.marginals.items()
-            for label, p in cells.items()
-        ]
-    spreads = [error for cells in (errors or {}).values() for error in cells.ravel()]
-    cells = [
-        [*row[:-1], with_error(row[-1], spreads[k]) if spreads else number(row[-1])]
-        for k, row in enumerate(rows)
-    ]
-    header = [*joint.unconditioned, joint.title] if joint else ["variable", "label", "probability"]
-    print_table(header, cells, left=len(header) - 1)
-    say()
+        facts["steps"] = posterior.steps
+    return facts
+
+
+def _print_posterior(posterior: "aifsim.Posterior") -> None:
+    for step in [*posterior.steps, ""] if posterior.steps else ():
+        say(step)
+    if joint := posterior.joint:
+        header, rows = [*joint.unconditioned, joint.title], _joint_rows(joint)
+    else:
+        header = ["variable", "label", "probability"]
+        rows = [[n, *cell] for n, cells in posterior.marginals.items() for cell in cells.items()]
+    errors = [error for cells in (posterior.errors or {}).values() for error in cells.ravel()]
+    for k, row in enumerate(rows):
+        row[-1] = with_error(row[-1], errors[k]) if errors else number(row[-1])
+    print_table(header, rows, left=len(header) - 1)
     notes = [f"method {posterior.method}"]
-    notes += (
-        [f"log evidence {posterior.log_evidence:.6g}"] if posterior.log_evidence is not None else []
-    )
-    notes += (
-        [f"effective sample size {posterior.effective_samples:,.0f}"]
-        if posterior.effective_samples
-        else []
-    )
-    return say("; ".join(notes))
+    if posterior.log_evidence is not None:
+        notes.append(f"log evidence {posterior.log_evidence:.6g}")
+    if posterior.effective_samples:
+        notes.append(f"effective sample size {posterior.effective_samples:,.0f}")
+    say()
+    say("; ".join(notes))
+
+
+def _show_separation(apart: bool, as_json: bool) -> None:
+    if as_json:
+        print_json({"separated": apart})
+    else:
+        say("d-separated" if apart else "not d-separated")
+
+
+def _show_samples(frame: Any, as_json: bool) -> None:
+    from aifsim.results.rows import write_rows
+
+    if as_json:
+        print_json({"samples": frame.to_dict("list")})
+    else:
+        write_rows([frame], list(frame.columns), sys.stdout)
+
+
+def _show_explanation(best: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(best._asdict())
+    else:
+        print_table(["variable", "label"], best.labels.items(), left=2)
+        say(f"probability {best.probability:.6g}, given the evidence")
+
+
+def _show_decision(decision: Any, as_json: bool) -> None:
+    table = decision.utilities.to_dataframe()
+    if as_json:
+        print_json(decision._asdict() | {"utilities": table.reset_index().to_dict("records")})
+    else:
+        print_frame(table)
+        say("best: " + ", ".join(f"{name} = {label}" for name, label in decision.action.items()))
+
+
+def _refuse_idle(modes: dict[str, Any], options: dict[str, Any]) -> None:
+    """At most one of `modes` may be on, and then none of `options`."""
+    chosen = [name for name, on in modes.items() if on]
+    if chosen and (idle := chosen[1:] + [name for name, on in options.items() if on]):
+        raise DataError(f"{idle[0]} has no effect with {chosen[0]}. Leave one out.")
 
 
 def _method(method: str | None, **options: Any) -> Any:
@@ -99,81 +130,45 @@ def query(
     as_json: Json = False,
 ) -> None:
     """Ask a Bayes net for posteriors, explanations or decisions."""
-    modes = [
-        name
-        for name, on in {
+    _refuse_idle(
+        {
             "--mpe": mpe,
             "--decide": decide,
             "--separated-from": separated,
             "--draw": draw is not None,
-        }.items()
-        if on
-    ]
-    unused = {
-        "--joint": joint,
-        "--explain": explain,
-        "--method": method and not decide,
-        "a variable": variables and not separated,
-    }
-    if clash := modes[1:] + [name for name, on in unused.items() if on and modes]:
-        raise DataError(f"{clash[0]} has no effect with {modes[0]}. Leave one out.")
+        },
+        {
+            "--joint": joint,
+            "--explain": explain,
+            "--method, --order or --samples": (method or order or samples) and not decide,
+            "a variable": variables and not separated,
+        },
+    )
     spec = arguments.open_spec(network, sets, plugins)
     if separated:
         if not variables:
-            raise DataError(
-                "--separated-from needs a variable to test, as in: query NET A --separated-from "
-                "B --given C."
-            )
-        apart = aifsim.d_separated(
-            spec,
-            variables,
-            separated,
-            [g.partition("=")[0].strip() for g in given or ()],
-            scenario=scenario,
+            example = "query NET A --separated-from B --given C"
+            raise DataError(f"--separated-from needs a variable to test, as in: {example}.")
+        known = [item.partition("=")[0].strip() for item in given or ()]
+        _show_separation(
+            aifsim.d_separated(spec, variables, separated, known, scenario=scenario), as_json
         )
-        return (
-            print_json({"separated": apart})
-            if as_json
-            else say("d-separated" if apart else "not d-separated")
-        )
-    evidence = arguments.pairs(given, "--given", "NAME=LABEL")
+        return
+    asked: dict[str, Any] = {
+        "given": arguments.pairs(given, "--given", "NAME=LABEL"),
+        "scenario": scenario,
+    }
+    first = order and [name.strip() for name in order.split(",")]
+    chosen = _method(method, samples=samples, seed=seed, order=first)
     if draw is not None:
-        from aifsim.results.rows import write_rows
-
-        frame = aifsim.sample(spec, draw, evidence, seed=seed or 0, scenario=scenario)
-        return (
-            print_json({"samples": frame.to_dict("list")})
-            if as_json
-            else write_rows([frame], list(frame.columns), sys.stdout)
-        )
-    if mpe:
-        best = aifsim.most_probable(spec, evidence, scenario=scenario)
-        if as_json:
-            return print_json(best._asdict())
-        print_table(["variable", "label"], best.labels.items(), left=2)
-        return say(f"probability {best.probability:.6g}, given the evidence")
-    chosen = _method(
-        method, samples=samples, seed=seed, order=order and [n.strip() for n in order.split(",")]
-    )
-    if decide:
-        decision = aifsim.decide(spec, evidence, method=chosen, scenario=scenario)
-        table = decision.utilities.to_dataframe()
-        if as_json:
-            return print_json(
-                decision._asdict() | {"utilities": table.reset_index().to_dict("records")}
+        _show_samples(aifsim.sample(spec, draw, seed=seed or 0, **asked), as_json)
+    elif mpe:
+        _show_explanation(aifsim.most_probable(spec, **asked), as_json)
+    elif decide:
+        _show_decision(aifsim.decide(spec, method=chosen, **asked), as_json)
+    else:
+        with progress_bars():
+            posterior = aifsim.query(
+                spec, variables, method=chosen, joint=joint, explain=explain, **asked
             )
-        print_frame(table)
-        return say(
-            "best: " + ", ".join(f"{name} = {label}" for name, label in decision.action.items())
-        )
-    with progress_bars():
-        posterior = aifsim.query(
-            spec,
-            variables,
-            evidence,
-            method=chosen,
-            joint=joint,
-            explain=explain,
-            scenario=scenario,
-        )
-    return _print_posterior(posterior, as_json)
+        print_json(_posterior_json(posterior)) if as_json else _print_posterior(posterior)

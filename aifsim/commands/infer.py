@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import typing
 import warnings
 from collections.abc import Iterable, Mapping
@@ -14,9 +15,10 @@ from aifsim.errors import DataError, Notice
 from aifsim.results.inferred import Inferred
 from aifsim.sequences.arranging import Data, read_recording
 from aifsim.sequences.baum_welch import baum_welch
-from aifsim.sequences.discrete import Exact, check_size
+from aifsim.sequences.discrete import Exact
+from aifsim.sequences.future import extended, future_actions
 from aifsim.sequences.gaussian import Linear
-from aifsim.sequences.recording import Recording, blank, is_missing, require_actions
+from aifsim.sequences.recording import Recording, blank, require_actions
 from aifsim.sequences.replaying import Replaying
 from aifsim.sequences.stationary import stationary
 from aifsim.spec.loading import Spec, SpecLike, load
@@ -25,6 +27,12 @@ from aifsim.spec.writing import with_tables
 from aifsim.wording import suggest
 
 Task = Literal["filter", "smooth", "viterbi", "predict", "stationary", "learn"]
+_TAKEN_BY = {
+    "inference": ("filter", "predict"),
+    "steps": ("predict",),
+    "actions": ("predict", "stationary"),
+    "learn": ("learn",),
+}
 
 
 def _split(model: Any, rows: Array) -> dict[str, Array]:
@@ -36,45 +44,6 @@ def _split(model: Any, rows: Array) -> dict[str, Array]:
 
 def _by_sequence(data: Recording, logs: Array) -> dict[str, float]:
     return {name: float(logs[span].sum()) for name, span in data.sequences.items()}
-
-
-def _future_actions(model: Any, actions: Any) -> Array:
-    """(step, control), from labels by name; a label may be a list, with one for each step."""
-    lists = {
-        name: given if isinstance(given, list | tuple) else [given]
-        for name, given in (actions or {}).items()
-    }
-    steps = max(map(len, lists.values()), default=0)
-    rows = [
-        model.encode({n: v[min(k, len(v) - 1)] for n, v in lists.items() if v}, "control")[:, 0]
-        for k in range(steps)
-    ]
-    return np.array(rows).reshape(steps, len(model.controls))
-
-
-def _extended(model: Any, data: Recording, steps: int, actions: Any) -> tuple[Recording, Array]:
-    """With `steps` blank ticks after each sequence, and where those are."""
-    if steps < 1:
-        raise DataError(f"steps must be 1 or more, not {steps}.")
-    check_size(steps * len(data.sequences), 8 + len(model.controls) + len(model.modalities))
-    longer = data.inserted(np.repeat([span.stop for span in data.sequences.values()], steps))
-    planned = _future_actions(model, actions)
-    for span in longer.sequences.values():
-        ahead = longer.actions[span.stop - steps - 1 : span.stop - 1]
-        ahead = ahead[int(not is_missing(ahead[0]).any()) :]  # the last row may have its action
-        if len(planned):
-            ahead[:] = planned[np.minimum(np.arange(len(ahead)), len(planned) - 1)]
-    try:
-        require_actions(longer, model)
-    except DataError:
-        require_actions(data, model)
-        raise DataError(
-            "predicting needs the actions to come. Give each control's, as with --action "
-            "NAME=LABEL."
-        ) from None
-    return longer, np.concatenate(
-        [np.arange(span.stop - steps, span.stop) for span in longer.sequences.values()]
-    )
 
 
 def _approximately(scenario: Scenario, data: Recording, inference: Any) -> Array:
@@ -97,9 +66,8 @@ def _approximately(scenario: Scenario, data: Recording, inference: Any) -> Array
 
 def _settled(exact: Exact, actions: Any) -> Inferred:
     model = exact.model
-    action = np.vstack([_future_actions(model, actions), np.full(len(model.controls), -1)])[
-        0
-    ].astype(np.int32)
+    planned = future_actions(model, actions)
+    action = planned[0] if len(planned) else np.full(len(model.controls), -1, np.int32)
     for control, index in zip(model.controls, action, strict=True):
         if index < 0 and any(control in model.tables[f.name].tree.reads for f in model.factors):
             raise DataError(
@@ -126,6 +94,56 @@ def _settled(exact: Exact, actions: Any) -> Inferred:
     )
 
 
+def _check_task(kind: str, task: str, **options: Any) -> None:
+    tasks = typing.get_args(Task) if kind == "dynamic" else ("filter", "smooth", "predict")
+    if task not in tasks:
+        raise DataError(f"{task!r} is not a task for a {kind} model. {suggest(task, tasks)}")
+    for name, value in options.items():
+        if value is not None and task not in _TAKEN_BY[name]:
+            others = " and ".join(_TAKEN_BY[name])
+            raise DataError(f"`{name}` has no effect on the task {task}. It is for {others}.")
+
+
+def _nothing(model: Any) -> Recording:
+    """Tick 0, with no readings."""
+    readings, actions = (blank(model.encode({}, role).T, 1) for role in ("modality", "control"))
+    return Recording(None, readings, actions, np.zeros(1, int), {"": slice(0, 1)})
+
+
+def _learned(
+    scenario: Scenario, data: Recording, names: Iterable[str], iterations: int, tolerance: float
+) -> Inferred:
+    tables, history, settled = baum_welch(scenario.model, data, names, iterations, tolerance)
+    if not settled:
+        message = f"learning had not settled after {iterations} iterations."
+        warnings.warn(message, Notice, stacklevel=3)
+    document = with_tables(scenario, {name: table.array() for name, table in tables.items()})
+    spec = Spec(document, scenario.entry.source, scenario.registry)
+    evidence = functools.partial(_evidence, Exact(spec.model), data)
+    return Inferred(scenario.model, "learn", {}, evidence, spec=spec, history=history)
+
+
+def _evidence(exact: Exact, data: Recording) -> dict[str, float]:
+    return _by_sequence(data, exact.filter(data).log_evidence)
+
+
+def _series(
+    scenario: Scenario, data: Recording, task: str, inference: Any, ticks: Array | slice
+) -> Inferred:
+    model, exact = scenario.model, scenario.built["exact"]
+    if inference is not None:
+        return Inferred(
+            model, task, _split(model, _approximately(scenario, data, inference)[ticks])
+        )
+    if task == "viterbi":
+        logs, path, _ = exact.likeliest(data)
+        arrays = dict(zip((factor.name for factor in model.factors), path[ticks].T, strict=True))
+        evidence = functools.partial(_evidence, exact, data)
+        return Inferred(model, task, arrays, evidence, log_probability=float(logs.sum()))
+    logs, rows, _ = exact.smooth(data) if task == "smooth" else exact.filter(data)
+    return Inferred(model, task, _split(model, rows[ticks]), _by_sequence(data, logs).copy)
+
+
 def infer(
     spec: SpecLike,
     data: Data | None = None,
@@ -150,71 +168,31 @@ def infer(
     model = chosen.model
     if model.kind == "network":
         raise chosen.entry.error("a network has no time. Use `aifsim query`.")
-    tasks = typing.get_args(Task) if model.kind == "dynamic" else ("filter", "smooth", "predict")
-    if task not in tasks:
-        raise DataError(f"{task!r} is not a task for a {model.kind} model. {suggest(task, tasks)}")
     if inference == {"dynamic": "exact", "gaussian": "kalman"}[model.kind]:
         inference = None
-    uses = {
-        "inference": (inference, "filter predict"),
-        "steps": (steps, "predict"),
-        "actions": (actions, "predict stationary"),
-        "learn": (learn, "learn"),
-    }
-    for name, (value, wanted) in uses.items():
-        if value is not None and task not in wanted.split():
-            raise DataError(
-                f"`{name}` has no effect on the task {task}. It is for "
-                f"{wanted.replace(' ', ' and ')}."
-            )
+    _check_task(model.kind, task, inference=inference, steps=steps, actions=actions, learn=learn)
     if "exact" not in chosen.built:
         chosen.built["exact"] = Exact(model) if model.kind == "dynamic" else Linear(model)
-    exact = chosen.built["exact"]
     if task == "stationary":
-        return _settled(exact, actions)
-    if data is not None:
-        recording = read_recording(chosen, data, by, order)
-    elif task == "predict":
-        readings, applied = (blank(model.encode({}, role).T, 1) for role in ("modality", "control"))
-        recording = Recording(None, readings, applied, np.zeros(1, int), {"": slice(0, 1)})
-    else:
+        return _settled(chosen.built["exact"], actions)
+    if data is None and task != "predict":
         raise DataError(f"the task {task} needs data. Give a CSV file.")
-    pick = recording.by_row
+    recording = _nothing(model) if data is None else read_recording(chosen, data, by, order)
+    shown = recording.ticks_of_rows
     if task == "predict":
-        recording, future = _extended(model, recording, 1 if steps is None else steps, actions)
-        pick = lambda series: series[future]  # noqa: E731
+        recording, shown = extended(model, recording, 1 if steps is None else steps, actions)
     require_actions(recording, model)
-    result = Inferred(model, task, {})
-    if by is not None:
-        result.sequence = pick(
-            np.repeat(
-                list(recording.sequences), [s.stop - s.start for s in recording.sequences.values()]
-            )
-        )
     if task == "learn":
-        names = [learn] if isinstance(learn, str) else learn or ()
-        tables, result.history, settled = baum_welch(model, recording, names, iterations, tolerance)
-        if not settled:
-            warnings.warn(
-                f"learning had not settled after {iterations} iterations.", Notice, stacklevel=2
-            )
-        document = with_tables(chosen, {name: table.array() for name, table in tables.items()})
-        result.spec = Spec(document, chosen.entry.source, chosen.registry)
-        result._log_evidence = lambda: _by_sequence(
-            recording, Exact(result.spec.model).filter(recording).log_evidence
+        return _learned(
+            chosen,
+            recording,
+            [learn] if isinstance(learn, str) else learn or (),
+            iterations,
+            tolerance,
         )
-    elif task == "viterbi":
-        logs, path, _ = exact.likeliest(recording)
-        result.arrays = {
-            factor.name: column for factor, column in zip(model.factors, pick(path).T, strict=True)
-        }
-        result.log_probability = float(logs.sum())
-        result._log_evidence = lambda: _by_sequence(recording, exact.filter(recording).log_evidence)
-    elif inference is not None:
-        result.arrays = _split(model, pick(_approximately(chosen, recording, inference)))
-    else:
-        logs, rows, _ = exact.smooth(recording) if task == "smooth" else exact.filter(recording)
-        result.arrays = _split(model, pick(rows))
-        totals = _by_sequence(recording, logs)
-        result._log_evidence = lambda: totals
+    ticks = slice(None) if shown is None else shown
+    result = _series(chosen, recording, task, inference, ticks)
+    if by is not None:
+        lengths = [span.stop - span.start for span in recording.sequences.values()]
+        result.sequence = np.repeat(list(recording.sequences), lengths)[ticks]
     return result

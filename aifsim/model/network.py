@@ -10,7 +10,6 @@ import attrs
 import numpy as np
 
 from aifsim.compute.circuit import Circuit
-from aifsim.compute.elimination import Elimination
 from aifsim.compute.ordering import find_order
 from aifsim.compute.replay import Array
 from aifsim.compute.rows import Rows
@@ -19,7 +18,7 @@ from aifsim.compute.tensors import Ring, Tensor
 from aifsim.errors import DataError
 from aifsim.model.describing import Displayed
 from aifsim.model.dynamic import Labelled
-from aifsim.model.factor import Factor, title
+from aifsim.model.factor import Factor
 from aifsim.model.table import Table
 from aifsim.model.variables import Variable
 from aifsim.wording import suggest
@@ -174,53 +173,3 @@ class Network(Displayed):
             stream = Stream(seed, "samples", np.arange(start, min(start + size, count)))
             rows, weights = program(stream.uniform(len(names)))
             yield dict(zip(names, rows, strict=True)), weights[0]
-
-    def narrate(
-        self,
-        whole: Elimination,
-        tensors: Sequence[Tensor],
-        names: Collection[str],
-        evidence: Mapping[str, int],
-    ) -> list[str]:
-        """An elimination's joins and sums, in words. `tensors` are the tables of `names`."""
-        shown = {
-            n: f"{n}={self.variables[n].labels[evidence[n]]}" if n in evidence else n
-            for n in self.variables
-        }
-        sides: dict[Tensor, tuple[list[str], list[str]]] = {
-            tensor: (
-                [name],
-                [parent.name for parent in self.tables[name].tree.reads]
-                if name in self.tables
-                else [],
-            )
-            for tensor, name in zip(tensors, names, strict=False)
-        }
-
-        def said(left: Sequence[str], right: Sequence[str]) -> str:
-            return title([shown[name] for name in left], [shown[name] for name in right])
-
-        unused = [name for name in self.variables if name not in names]
-        steps = [
-            f"leave out {', '.join(unused)}: neither asked about, seen, nor above those"
-        ] * bool(unused)
-        for join in whole.joins:
-            parts = [sides[part] for part in join.parts if part in sides]
-            left = [name for part in parts for name in part[0]]
-            right = list(
-                dict.fromkeys(name for part in parts for name in part[1] if name not in left)
-            )
-            if len(parts) == 2:
-                steps.append(
-                    f"join {said(*parts[0])} with {said(*parts[1])}, giving {said(left, right)}"
-                )
-            if gone := [
-                name for name in left if name not in join.result.dims and name not in evidence
-            ]:
-                before = said(left, right)
-                left = [name for name in left if name not in gone]
-                steps.append(
-                    f"eliminate {', '.join(gone)} from {before}, giving {said(left, right)}"
-                )
-            sides[join.result] = left, right
-        return steps

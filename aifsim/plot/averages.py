@@ -49,14 +49,12 @@ def _metrics(results: xarray.DataTree, names: Sequence[str] | None) -> list[str]
 
 
 def _spread(values: Array) -> tuple[float, float]:
-    summary = (
-        interval(values[~np.isnan(values)])
-        if not np.isnan(values).all()
-        else {"mean": np.nan, "high": None}
-    )
-    return summary["mean"] or 0.0, 0.0 if summary["high"] is None else summary["high"] - (
-        summary["mean"] or 0.0
-    )
+    """The mean, and half the width of its interval."""
+    if np.isnan(values).all():
+        return np.nan, 0.0
+    summary = interval(values[~np.isnan(values)])
+    mean = summary["mean"] or 0.0
+    return mean, 0.0 if summary["high"] is None else summary["high"] - mean
 
 
 def _lived(node: xarray.DataTree) -> Array | None:
@@ -188,10 +186,9 @@ def learning(results: xarray.DataTree) -> Figure:
                 )
             labels = node.dataset[f"{name}_value"].values
             for index, label in enumerate(labels[: 1 if len(labels) == 2 else None]):
-                if len(series) < _PANELS or f"P({text(name)} = {text(label)})" in series:
-                    series.setdefault(f"P({text(name)} = {text(label)})", [None] * len(nodes))[
-                        k
-                    ] = decisions[..., index]
+                heading = f"P({text(name)} = {text(label)})"
+                if len(series) < _PANELS or heading in series:
+                    series.setdefault(heading, [None] * len(nodes))[k] = decisions[..., index]
     figure, grid = _by_scenario(results, series, "trial" if by_trial else "tick", 2)
     for axes in grid:
         axes.set_ylim(-0.02, 1.02)

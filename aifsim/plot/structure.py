@@ -89,6 +89,22 @@ def _matrix(roles: dict[str, str], edges: Edges) -> Figure:
     return figure
 
 
+def _arrow(axes: Any, parent: Any, child: Any) -> None:
+    start, end = parent.get_position(), child.get_position()
+    levels = abs(start[1] - end[1])
+    bend = {0: 0.16, 1: 0.0}.get(levels, 0.2) * np.sign(start[0] - end[0] + 1e-9)
+    style = {
+        "arrowstyle": "-|>",
+        "color": "#555555",
+        "linewidth": 0.9,
+        "linestyle": "-" if levels else "--",
+        "patchA": parent.get_bbox_patch(),
+        "patchB": child.get_bbox_patch(),
+        "connectionstyle": f"arc3,rad={bend}",
+    }
+    axes.annotate("", end, start, arrowprops=style)
+
+
 def graph(spec: SpecLike, scenario: str | None = None) -> Figure:
     """What depends on what. A dashed arrow, or ↺, reads the tick before."""
     model = load(spec).scenario(scenario).model
@@ -120,27 +136,8 @@ def graph(spec: SpecLike, scenario: str | None = None) -> Figure:
         for name, place in places.items()
     }
     for parent, child in sorted(edges):
-        level = abs(places[parent][1] - places[child][1])
         if parent != child:
-            arrow = {
-                "arrowstyle": "-|>",
-                "color": "#555555",
-                "linewidth": 0.9,
-                "linestyle": "--" if not level else "-",
-            }
-            arrow |= {
-                "patchA": boxes[parent].get_bbox_patch(),
-                "patchB": boxes[child].get_bbox_patch(),
-            }
-            bend = (0.0 if level == 1 else 0.2 if level else 0.16) * np.sign(
-                places[parent][0] - places[child][0] + 1e-9
-            )
-            axes.annotate(
-                "",
-                places[child],
-                places[parent],
-                arrowprops=arrow | {"connectionstyle": f"arc3,rad={bend}"},
-            )
+            _arrow(axes, boxes[parent], boxes[child])
     for level, row in enumerate(layers if model.kind != "network" else ()):
         role = {"control": "controls", "factor": "hidden"}.get(roles[row[0]], "readings")
         axes.text(-0.02, -level, role, ha="right", va="center", fontsize=9, color="#777777")

@@ -39,9 +39,6 @@ class Recording:
     def __len__(self) -> int:
         return len(self.readings)
 
-    def by_row(self, series: Array) -> Array:
-        return series if self.ticks_of_rows is None else series[self.ticks_of_rows]
-
     def place(self, tick: int) -> str:
         if self.sheet is None:
             return f"tick {tick}"

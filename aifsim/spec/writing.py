@@ -72,7 +72,8 @@ def with_tables(scenario: Scenario, arrays: Mapping[str, Array], counts: bool = 
     for label, cells in arrays.items():
         name = label if label in ours else label.removesuffix("_initial")
         (keys, entry), variable = ours[name], model.variables[name]
-        key = "initial" if name != label else "habit" if variable.role == "control" else "table"
+        own = "habit" if variable.role == "control" else "table"
+        key = own if name == label else "initial"
         parents = model.tables[name].parents if key == "table" else ()
         totals = cells.sum(axis=-1)
         changes = {key: written_table(cells / totals[..., None], parents, variable)}

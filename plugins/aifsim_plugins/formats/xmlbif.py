@@ -12,6 +12,8 @@ import aifsim
 from aifsim import Network, Variable
 from aifsim_plugins.formats.bif import INTEGERS, labels_of
 
+_SECTIONS = {"nature": "variables", "decision": "controls", "utility": "rewards"}
+
 
 def _children(element: ElementTree.Element, *tags: str) -> list[ElementTree.Element]:
     return [child for child in element if child.tag.rpartition("}")[2].upper() in tags]
@@ -21,85 +23,99 @@ def _texts(element: ElementTree.Element, *tags: str) -> list[str]:
     return ["".join(child.itertext()).strip() for child in _children(element, *tags)]
 
 
+class _Reader:
+    def __init__(self, content: bytes, path: Path) -> None:
+        self._path = path
+        self._variables: dict[str, Variable] = {}
+        self._types: dict[str, str] = {}
+        self._entries: dict[str, dict[str, Any]] = {}
+        network = self._network(content)
+        for element in _children(network, "VARIABLE"):
+            self._declare(element)
+        for element in _children(network, "DEFINITION", "PROBABILITY"):
+            self._define(element)
+
+    def _error(self, cause: str) -> aifsim.Error:
+        return aifsim.SpecError(f"{self._path}: {cause}")
+
+    def _single(self, element: ElementTree.Element, tag: str, owner: str) -> str:
+        if len(found := _texts(element, tag)) != 1:
+            raise self._error(f"{owner} needs one <{tag}>, and has {len(found)}.")
+        return found[0]
+
+    def _network(self, content: bytes) -> ElementTree.Element:
+        import defusedxml.ElementTree
+
+        try:
+            found = _children(defusedxml.ElementTree.fromstring(content), "NETWORK")
+        except defusedxml.DefusedXmlException:
+            raise self._error("XML entities are not allowed. Write their text out.") from None
+        except (ElementTree.ParseError, ValueError, LookupError) as problem:
+            raise self._error(f"this is not valid XML: {problem}.") from None
+        if len(found) != 1:
+            raise self._error(f"XMLBIF has one <NETWORK> inside <BIF>, and this has {len(found)}.")
+        return found[0]
+
+    def _declare(self, element: ElementTree.Element) -> None:
+        if (name := self._single(element, "NAME", "a <VARIABLE>")) in self._variables:
+            raise self._error(f"the variable {name} is declared twice.")
+        self._types[name] = kind = element.get("TYPE", element.get("type", "nature")).lower()
+        outcomes = ["reward"] if kind == "utility" else _texts(element, "OUTCOME")
+        if kind not in _SECTIONS or not outcomes:
+            raise self._error(
+                f"{name} must have an <OUTCOME>, and the TYPE nature, decision or utility."
+            )
+        labels = labels_of(outcomes, INTEGERS in _texts(element, "PROPERTY"))
+        self._variables[name] = Variable(name, labels)
+
+    def _define(self, element: ElementTree.Element) -> None:
+        name, given = self._single(element, "FOR", "a <DEFINITION>"), _texts(element, "GIVEN")
+        for unknown in (n for n in (name, *given) if n not in self._variables):
+            mend = aifsim.suggest(unknown, self._variables)
+            raise self._error(f"there is no variable {unknown!r}. {mend}")
+        if name in self._entries:
+            raise self._error(f"{name} is defined twice.")
+        variable, parents = self._variables[name], [self._variables[parent] for parent in given]
+        if self._types[name] == "decision":
+            self._entries[name] = {"values": list(variable.labels), "depends_on": given}
+            return
+        cells = self._table(element, name, [v.size for v in (*parents, variable)])
+        if self._types[name] == "utility":
+            table = aifsim.written_table(cells[..., 0], parents)
+            self._entries[name] = {"depends_on": given, "table": table}
+        else:
+            self._entries[name] = aifsim.written_variable(variable, parents, cells)
+
+    def _table(self, element: ElementTree.Element, name: str, shape: list[int]) -> aifsim.Array:
+        text = self._single(element, "TABLE", f"the definition of {name}")
+        try:
+            cells = np.array(text.split(), float)
+        except ValueError as problem:
+            raise self._error(f"the table of {name}: {problem}.") from None
+        if len(cells) != math.prod(shape) or len(shape) > 30:
+            needed = aifsim.amount(math.prod(shape))
+            raise self._error(
+                f"the table of {name} needs {needed} numbers, and has {len(cells):,}."
+            )
+        return cells.reshape(shape)
+
+    def document(self) -> dict[str, Any]:
+        document: dict[str, Any] = {"format": 1, "kind": "network"}
+        for name, kind in self._types.items():
+            if name not in self._entries and kind != "decision":
+                raise self._error(f"the variable {name} has no <DEFINITION>. Add one.")
+            entry = self._entries.get(name, {"values": list(self._variables[name].labels)})
+            document.setdefault(_SECTIONS[kind], {})[name] = entry
+        return document
+
+
 class XmlBif(aifsim.Format):
     """Bayes nets and one-step influence diagrams in XMLBIF 0.3."""
 
     suffixes = (".xmlbif", ".bifxml", ".xml")
 
     def read(self, content: bytes, path: Path) -> dict[str, Any]:
-        import defusedxml.ElementTree
-
-        def error(cause: str) -> aifsim.Error:
-            return aifsim.SpecError(f"{path}: {cause}")
-
-        def single(element: ElementTree.Element, tag: str, owner: str) -> str:
-            if len(found := _texts(element, tag)) != 1:
-                raise error(f"{owner} needs one <{tag}>, and has {len(found)}.")
-            return found[0]
-
-        try:
-            networks = _children(defusedxml.ElementTree.fromstring(content), "NETWORK")
-        except defusedxml.DefusedXmlException:
-            raise error("XML entities are not allowed. Write their text out.") from None
-        except (ElementTree.ParseError, ValueError, LookupError) as problem:
-            raise error(f"this is not valid XML: {problem}.") from None
-        if len(networks) != 1:
-            raise error(f"XMLBIF has one <NETWORK> inside <BIF>, and this has {len(networks)}.")
-        variables, types = dict[str, Variable](), dict[str, str]()
-        for element in _children(networks[0], "VARIABLE"):
-            if (name := single(element, "NAME", "a <VARIABLE>")) in variables:
-                raise error(f"the variable {name} is declared twice.")
-            types[name] = element.get("TYPE", element.get("type", "nature")).lower()
-            outcomes = ["reward"] if types[name] == "utility" else _texts(element, "OUTCOME")
-            if types[name] not in ("nature", "decision", "utility") or not outcomes:
-                raise error(
-                    f"{name} must have an <OUTCOME>, and the TYPE nature, decision or utility."
-                )
-            variables[name] = Variable(
-                name, labels_of(outcomes, INTEGERS in _texts(element, "PROPERTY"))
-            )
-        entries: dict[str, dict[str, Any]] = {}
-        for element in _children(networks[0], "DEFINITION", "PROBABILITY"):
-            name = single(element, "FOR", "a <DEFINITION>")
-            given = _texts(element, "GIVEN")
-            for unknown in (n for n in (name, *given) if n not in variables):
-                raise error(
-                    f"there is no variable {unknown!r}. {aifsim.suggest(unknown, variables)}"
-                )
-            if name in entries:
-                raise error(f"{name} is defined twice.")
-            variable, parents = variables[name], [variables[parent] for parent in given]
-            if types[name] == "decision":
-                entries[name] = {"values": list(variable.labels), "depends_on": given}
-                continue
-            shape = [v.size for v in (*parents, variable)]
-            try:
-                cells = np.array(
-                    single(element, "TABLE", f"the definition of {name}").split(), float
-                )
-            except ValueError as problem:
-                raise error(f"the table of {name}: {problem}.") from None
-            if len(cells) != math.prod(shape) or len(shape) > 30:
-                raise error(
-                    f"the table of {name} needs {aifsim.amount(math.prod(shape))} numbers, and "
-                    f"has {len(cells):,}."
-                )
-            if types[name] == "utility":
-                entries[name] = {
-                    "depends_on": given,
-                    "table": aifsim.written_table(cells.reshape(shape[:-1]), parents),
-                }
-            else:
-                entries[name] = aifsim.written_variable(variable, parents, cells.reshape(shape))
-        document: dict[str, Any] = {"format": 1, "kind": "network"}
-        for name, kind in types.items():
-            if name not in entries and kind != "decision":
-                raise error(f"the variable {name} has no <DEFINITION>. Add one.")
-            section = {"nature": "variables", "decision": "controls", "utility": "rewards"}[kind]
-            document.setdefault(section, {})[name] = entries.get(
-                name, {"values": list(variables[name].labels)}
-            )
-        return document
+        return _Reader(content, path).document()
 
     def write(self, model: Network, document: Mapping[str, Any]) -> str:
         if model.kind != "network":

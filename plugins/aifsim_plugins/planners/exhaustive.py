@@ -1,6 +1,6 @@
 """Scores every sequence of actions, a level of the tree at a time, so that prefixes are shared."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -71,19 +71,17 @@ class Exhaustive(OpenLoop):
         )
         if not grow:
             return scores[0], self.nothing
+        whole = self.can_replay() and "policies" not in batch.record
         parts = [
             self._back_up(*self._search(part, batch, step + 1))[0]
-            for part in self._parts(children, batch)
+            for part in ([children] if whole else self._parts(children, batch))
         ]
         later = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         return scores[0], later.reshape(self.width, -1)
 
-    def _parts(self, nodes: Array, batch: Batch) -> Iterator[Array]:
+    def _parts(self, nodes: Array, batch: Batch) -> list[Array]:
         size = max(1, _LEVEL_BYTES // self._node_bytes // batch.lanes) * batch.lanes
-        if nodes.shape[1] <= size or (self.can_replay() and "policies" not in batch.record):
-            yield nodes
-        else:
-            yield from (nodes[:, start : start + size] for start in range(0, nodes.shape[1], size))
+        return [nodes[:, start : start + size] for start in range(0, nodes.shape[1], size)]
 
     def _listed(self, forecaster: aifsim.Forecaster, belief: Array, batch: Batch) -> Array:
         """(answer's row, policy, run), summed over steps. The first action changes slowest."""
@@ -101,11 +99,7 @@ class Exhaustive(OpenLoop):
             )
             if not grow:
                 return answers
-            size = max(1, _LEVEL_BYTES // self._node_bytes // batch.lanes) * batch.lanes
-            parts = [
-                below(children[:, k : k + size], step + 1)
-                for k in range(0, children.shape[1], size)
-            ]
+            parts = [below(part, step + 1) for part in self._parts(children, batch)]
             later = np.concatenate(parts, axis=2).reshape(len(answers), -1, *answers.shape[1:])
             return np.asarray(
                 (later + answers[:, None]).swapaxes(1, 2).reshape(len(answers), -1, nodes.shape[1])

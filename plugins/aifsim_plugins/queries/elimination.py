@@ -67,7 +67,7 @@ class VariableElimination(aifsim.Query):
             ends = np.cumsum([tensor.size for tensor in results.values()])
             posteriors |= zip(results, np.split(cells[:, 0], ends), strict=False)
             if request.explain:
-                steps += [*network.narrate(whole, tensors, relevant, evidence), "normalise"]
+                steps += [*aifsim.narrate(network, whole, tensors, relevant, evidence), "normalise"]
             if log_evidence == -np.inf:
                 break
         return Answer(posteriors, log_evidence, steps=steps)

@@ -17,12 +17,8 @@ class JunctionTree(aifsim.Query):
     def __init__(self, model: Network, options: aifsim.Plugin.Options) -> None:
         super().__init__(model, options)
         self._plans: dict[tuple[Ring, tuple[str, ...]], tuple[Program, list[str]]] = {}
-        ends = np.cumsum([variable.size for variable in model.variables.values()]).tolist()
-        self._spans = {
-            v.name: slice(end - v.size, end)
-            for v, end in zip(model.variables.values(), ends, strict=True)
-        }
-        self._size = ends[-1]
+        self._spans = aifsim.spans(model.variables.values())
+        self._size = sum(variable.size for variable in model.variables.values())
 
     def _plan(self, ring: Ring, joint: tuple[str, ...], explain: bool) -> tuple[Program, list[str]]:
         network, circuit = self.model, Circuit(hasty=len(self.model.variables) > _LARGE)
@@ -40,7 +36,11 @@ class JunctionTree(aifsim.Query):
             results = {(name,): tree.posterior(tables[name], [name]) for name in network.variables}
         outputs = aifsim.probabilities(results, ring)
         total = tree.result.marginal((), ring).rows()
-        steps = [*network.narrate(tree, tensors, network.variables, {}), _BACK] if explain else []
+        steps = (
+            [*aifsim.narrate(network, tree, tensors, network.variables, {}), _BACK]
+            if explain
+            else []
+        )
         return circuit.compile(total if ring.on_logs else total.log(), outputs), steps
 
     def answer(self, request: Request) -> Answer:
