@@ -72,10 +72,10 @@ def to_arrays(spec: SpecLike, scenario: str | None = None) -> dict[str, Any]:
             [model.controls.index(c) for c in group] for group in acts
         ]
         arrays["num_controls"] = [control.size for control in model.controls]
-    for key, group in tables.items():
-        if any(table in totals for table, _ in group):
+    for key, members in tables.items():
+        if any(table in totals for table, _ in members):
             arrays[f"p{key}"] = [
                 cells * totals[table][table.tree.dense(axes).leaves] if table in totals else None
-                for cells, (table, axes) in zip(arrays[key], group, strict=True)
+                for cells, (table, axes) in zip(arrays[key], members, strict=True)
             ]
     return arrays
