@@ -25,7 +25,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for language, file, body in re.findall(r"(?ms)^```(\w+) ?(\S*)\n(.*?)^```", text):
         if file:
             (tmp_path / file).write_text(body, encoding="utf-8")
-        if language == "toml":
+        if language == "toml" and file:
             assert aifsim.load(file).scenarios
         elif language == "python" and not file:
             exec(body, names)

@@ -50,7 +50,7 @@ class _Reader:
             found = _children(defusedxml.ElementTree.fromstring(content), "NETWORK")
         except defusedxml.DefusedXmlException:
             raise self._error("XML entities are not allowed. Write their text out.") from None
-        except (ElementTree.ParseError, ValueError, LookupError) as problem:
+        except (SyntaxError, ValueError, LookupError) as problem:  # its ParseError may be a copy
             raise self._error(f"this is not valid XML: {problem}.") from None
         if len(found) != 1:
             raise self._error(f"XMLBIF has one <NETWORK> inside <BIF>, and this has {len(found)}.")
