@@ -101,7 +101,7 @@ def test_in_one_column_an_empty_row_between_others_is_a_missing_reading(tmp_path
 def test_numbers_with_a_decimal_comma(tmp_path):
     model = spec("tracking", {"data.order": "observe-act"})
     close(
-        filtered(tmp_path, "range;throttle\n1,5;2\n;-0,25\n3;0", model, "mean"),
+        filtered(tmp_path, "range;throttle\n1,5;2\n;−0,25\n3;0", model, "mean"),
         filtered(tmp_path, "range,throttle\n1.5,2\n,-0.25\n3,0", model, "mean").values,
     )
     with pytest.raises(
@@ -147,6 +147,7 @@ def test_what_could_be_misread_is_refused(tmp_path, name, content, message):
 @pytest.mark.parametrize(
     ("content", "readings"),
     [
+        ("day,umbrella\n,no\n2,yes\n3,no\nlast,no\n", ["no", "yes", "no", "no"]),
         (WEEK, [None, "yes", "no", None]),
         ("Umbrella\n" + DAYS, ["yes", None, "no", "yes"]),
         ("t,umbrella,note\n1,,asleep\n2,yes,\n3,,gone home\n", [None, "yes", None]),

@@ -55,7 +55,7 @@ def _has(text: pandas.Series[str], mark: str) -> Array:
 
 def numbers(column: pandas.Series[str], separator: str) -> Array:
     """A column of text as floats; NaN where the cell is empty."""
-    text = column.astype("string").fillna("").str.strip()
+    text = column.astype("string").fillna("").str.strip().str.replace("−", "-")
     empty = text.eq("").to_numpy(bool)
     valid = text.str.fullmatch(_NUMBER.format("[.]" if separator == "," else "[.,]"))
     _refuse(

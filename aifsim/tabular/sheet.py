@@ -53,10 +53,10 @@ class Sheet:
         if not len(self):
             raise DataError(f"{self.source}: there are no rows of data.")
         if self._lines is not None and all(name in self for name in names):
-            self._refuse_strays([k for name in names for k in self._positions(name)])
+            self._refuse_strays([k for name in names for k in self._positions(name)], numeric)
 
-    def _refuse_strays(self, wanted: list[int]) -> None:
-        if wanted and (row := stray_row(self._frame, wanted)) is not None:
+    def _refuse_strays(self, wanted: list[int], numeric: bool) -> None:
+        if wanted and (row := stray_row(self._frame, wanted, numeric)) is not None:
             shown = listing(self._frame.iloc[row].dropna().astype(str), 4)
             raise DataError(
                 f"{self.place(row)}: this looks like units, a total or a note, and not like the "

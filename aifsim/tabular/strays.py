@@ -30,19 +30,22 @@ def _breaks_count(column: Sequence[str], row: int) -> bool:
     return unbroken and row not in counted and column[row] not in NOT_AVAILABLE
 
 
-def _is_stray(columns: Sequence[Sequence[str]], row: int, wanted: Collection[int]) -> bool:
-    first = columns[0]
-    if 0 not in wanted and (
-        _breaks_count(first, row) or (_SUMMARY.match(first[row]) and first.count(first[row]) == 1)
-    ):
-        return True
-    if any(columns[position][row] for position in wanted):
+def _is_stray(
+    columns: Sequence[Sequence[str]], row: int, wanted: Collection[int], may_add_up: bool
+) -> bool:
+    first, has_data = columns[0], any(columns[position][row] for position in wanted)
+    if 0 not in wanted:
+        if _SUMMARY.match(first[row]) and first.count(first[row]) == 1:
+            return True
+        if (may_add_up or not has_data) and _breaks_count(first, row):
+            return True
+    if has_data:
         return False
     fits = [list(map(_shape, c)).count(_shape(c[row])) > 1 for c in columns if c[row]]
     return bool(fits) and not any(fits)
 
 
-def stray_row(frame: pandas.DataFrame, wanted: Collection[int]) -> int | None:
+def stray_row(frame: pandas.DataFrame, wanted: Collection[int], numeric: bool) -> int | None:
     """`wanted` are the positions of the columns that hold readings or actions."""
     rows = sorted({*range(len(frame))[:_COMPARED], *range(len(frame))[-_COMPARED:]})
     if len(rows) < 3:
@@ -51,4 +54,6 @@ def stray_row(frame: pandas.DataFrame, wanted: Collection[int]) -> int | None:
         [folded(cell) for cell in cells.astype(object).where(cells.notna(), "")]
         for _, cells in frame.iloc[rows].items()
     ]
-    return next((rows[end] for end in (0, len(rows) - 1) if _is_stray(columns, end, wanted)), None)
+    if _is_stray(columns, 0, wanted, may_add_up=False):
+        return 0
+    return rows[-1] if _is_stray(columns, len(rows) - 1, wanted, may_add_up=numeric) else None
