@@ -13,13 +13,14 @@ import aifsim
 from timing import SPECS, Row, best_of
 
 
-def _rows(states: int, readings: int, ticks: int) -> Iterator[Row]:
+def _rows(states: int, readings: int, ticks: int, gaps: bool = False) -> Iterator[Row]:
     random = np.random.default_rng(0)
     A = 0.95 * np.linalg.qr(random.normal(size=(states, states)))[0]
     C = random.normal(size=(readings, states))
     noise = 0.1 * np.eye(states)
     blur = np.eye(readings)
     series = random.normal(size=(ticks, readings))
+    series[gaps & (random.random(series.shape) < 0.1)] = np.nan
     names = [f"y{k}" for k in range(readings)]
     system = {"states": [f"x{k}" for k in range(states)], "readings": names, "A": A, "C": C}
     system |= {"process_cov": noise, "observation_cov": blur, "initial": {"cov": np.eye(states)}}
@@ -55,12 +56,11 @@ def _rows(states: int, readings: int, ticks: int) -> Iterator[Row]:
     ):
         jitted = jax.jit(lambda y, function=function: function(parameters, y))
         ours = best_of(lambda task=task: aifsim.infer(spec, frame, task)["mean"])
-        theirs = best_of(lambda jitted=jitted: jax.block_until_ready(jitted(device)))
-        yield Row(
-            f"`{task}`, {states} states, {readings} read, {ticks:,} ticks",
-            ours,
-            *min((best_of(plain), "statsmodels"), (theirs, "dynamax")),
-        )
+        peers = [(best_of(plain), "statsmodels")]
+        if not gaps:  # dynamax takes no missing readings
+            peers.append((best_of(lambda f=jitted: jax.block_until_ready(f(device))), "dynamax"))
+        work = f"`{task}`, {states} states, {readings} read, {ticks:,} ticks"
+        yield Row(work + ", a tenth missing" * gaps, ours, *min(peers))
 
 
 def rows() -> Iterator[Row]:
@@ -71,3 +71,5 @@ def rows() -> Iterator[Row]:
     yield Row("The regulator: 20,000 runs × 100 ticks", seconds)
     for case in ((2, 1, 200_000), (4, 2, 100_000), (10, 5, 50_000), (24, 8, 10_000)):
         yield from _rows(*case)
+    for case in ((4, 2, 100_000), (24, 8, 10_000)):
+        yield from _rows(*case, gaps=True)

@@ -93,3 +93,16 @@ def test_streams_are_uniform_normal_and_unrelated():
     assert stats.kstest(numbers.ravel(), "uniform").pvalue > 0.001
     assert stats.kstest(Stream(0, "a", runs).normal(5).ravel(), "norm").pvalue > 0.001
     close(np.corrcoef([*numbers, np.roll(numbers[0], 1)]), np.eye(6), 0.06)
+
+
+@pytest.mark.parametrize("ring", list(Ring))
+@pytest.mark.parametrize("lanes", [1, 19])
+def test_a_large_constant_in_panels_is_the_matrix_product(ring, lanes):
+    random, circuit = np.random.default_rng(0), Circuit()
+    matrix, vectors = random.random((3, 70, 2, 67)), random.random((2, 70, lanes))
+    pair = Tensor.of(circuit, circuit.input(2, 70), "bs"), Tensor.of(circuit, matrix, "asbn")
+    product = contract(*(tensor.within(ring) for tensor in pair), "abn", ring)
+    (found,) = circuit.compile(product.rows("abn"))(vectors.reshape(-1, lanes))
+    terms = np.einsum("asbn,bsl->sabnl", matrix, vectors)
+    expected = terms.max(axis=0) if ring == Ring.MAX_PLUS else terms.sum(axis=0)
+    close(np.exp(found) if ring.on_logs else found, expected)

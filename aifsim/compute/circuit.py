@@ -13,7 +13,7 @@ import numpy as np
 
 from aifsim.compute.assembly import SHIFT, Instruction
 from aifsim.compute.program import Output, Program
-from aifsim.compute.replay import Array
+from aifsim.compute.replay import LINE, Array, aligned
 from aifsim.compute.rows import Operand, Rows
 from aifsim.kernels import codes
 
@@ -63,11 +63,12 @@ class Circuit:
     def pooled(self, numbers: Array | float) -> int:
         """Where these numbers start in the pool of constants that all lanes share."""
         flat = np.asarray(numbers, np.float64).ravel()
-        start = self._pooled.setdefault(flat.tobytes(), self._pool_size)
-        if start == self._pool_size:
-            self._pool.append(flat)
-            self._pool_size += len(flat)
-        return start
+        if (key := flat.tobytes()) not in self._pooled:
+            gap = -self._pool_size % LINE * (len(flat) >= codes.WIDE**2)
+            self._pooled[key] = self._pool_size + gap
+            self._pool += [np.zeros(gap), flat]
+            self._pool_size += gap + len(flat)
+        return self._pooled[key]
 
     def input(self, *shape: int) -> Rows:
         """The program's next argument, which has as many rows as `shape` has cells."""
@@ -257,6 +258,6 @@ class Circuit:
                 start += len(ids)
             shape = output.shape if isinstance(output, Rows) and output.shape else (start,)
             shapes.append(Output(shape, np.int32 if position in whole else np.float64))
-        pool = np.concatenate([*self._pool, np.zeros(1)])
+        pool = np.concatenate([*self._pool, np.zeros(1)], out=aligned(self._pool_size + 1))
         instructions, self._instructions = self._instructions, self._instructions[:built]
         return Program(instructions, pool, self._inputs, shapes)

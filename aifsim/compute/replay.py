@@ -25,9 +25,9 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.recording: Replay | None = None
         self.scratch = np.empty(0)
-        self.scratch_address = 0
 
 
+LINE = 8  # numbers in a cache line
 _thread = _Thread()
 _loading = threading.Lock()
 _NO_COUNTER = np.zeros(64, np.int32)[32:33]  # alone on its cache line: every thread reads it
@@ -41,6 +41,12 @@ def cores() -> int:
 def address(array: Array) -> int:
     """`array.ctypes.data`, ten times as fast: it follows the header of NumPy's C struct."""
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
+def aligned(cells: int) -> Array:
+    """Zeros that begin on a cache line."""
+    block = np.zeros(cells + LINE)
+    return block[-address(block) // 8 % LINE :][:cells]
 
 
 @functools.cache
@@ -62,10 +68,9 @@ def kernel(brief: bool = False) -> Callable[..., int]:
 
 
 def _execute(steps: Array, cells: int, times: int, brief: bool = False) -> int:
-    if _thread.scratch.size < cells + 8:
-        _thread.scratch = np.zeros(cells + 8)
-        _thread.scratch_address = -(-address(_thread.scratch) // 64) * 64  # on a cache line
-    halted = kernel(brief)(address(steps), len(steps), _thread.scratch_address, cells, times)
+    if _thread.scratch.size < cells:
+        _thread.scratch = aligned(cells)
+    halted = kernel(brief)(address(steps), len(steps), address(_thread.scratch), cells, times)
     if cells > _KEPT_SCRATCH:
         _thread.scratch = np.empty(0)
     return halted

@@ -170,9 +170,36 @@ def contract(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring = Ring.PLAI
         axes = sorted(range(len(b.dims)), key=lambda axis: b.dims[axis] in keep)
         dims, cells = tuple(b.dims[axis] for axis in axes), b.cells.transpose(axes)
         b = attrs.evolve(b, dims=dims, shape=cells.shape, cells=cells)
+        if dims and dims[-1] in keep and dims[-1] not in a.dims and _suits_panels(b, keep):
+            return _in_panels(a, b, keep, ring)
     large, small = (a, b) if a.size >= b.size else (b, a)
     order = [dim for dim in small.dims if dim not in large.dims] + list(large.dims)
     return _dense(a, b, _best_run_last([dim for dim in order if dim in keep], a, b), ring)
+
+
+def _suits_panels(matrix: Tensor, keep: Collection[Dim]) -> bool:
+    summed = math.prod(size for dim, size in matrix.sizes.items() if dim not in keep)
+    return min(summed, matrix.shape[-1]) >= 4 * codes.WIDE
+
+
+def _in_panels(a: Tensor, matrix: Tensor, keep: Collection[Dim], ring: Ring) -> Tensor:
+    """Stores a large constant so that each strip's sum reads straight through memory."""
+    *others, last = matrix.dims
+    padding = [(0, 0)] * len(others) + [(0, -matrix.shape[-1] % codes.WIDE)]
+    cells = np.pad(np.asarray(matrix.cells), padding, "edge")
+    cells = cells.reshape(*matrix.shape[:-1], -1, codes.WIDE)
+    dims = [*others, (last, "panel"), (last, "strip")]
+    # Kept axes, the panel, summed axes, the strip.
+    ranks = [*(int(dim not in keep) for dim in others), 0, 2]
+    order = sorted(range(len(dims)), key=ranks.__getitem__)
+    cells = cells.transpose(order)
+    packed = attrs.evolve(
+        matrix, dims=tuple(dims[k] for k in order), shape=cells.shape, cells=cells
+    )
+    kept = [dim for dim in dict.fromkeys([*a.dims, *others]) if dim in keep]
+    product = _dense(a, packed, [*kept, *dims[-2:]], ring)
+    rows = product.rows().reshape(*product.shape[:-2], -1)[..., : matrix.shape[-1]]
+    return attrs.evolve(product, dims=(*kept, last), shape=rows.shape, cells=rows)
 
 
 def _grid(dims: Sequence[Dim], *operands: Tensor) -> Grid:
