@@ -249,3 +249,22 @@ def test_the_order_and_the_actions_are_never_guessed():
 
 def test_the_table_that_it_prints():
     assert output("infer", *UMBRELLA).splitlines()[2].split() == ["0", "0.818182", "0.181818"]
+
+
+@pytest.mark.parametrize("stay", [0.6, 0.93, 0.975, 1.0])
+def test_stretches_give_what_one_pass_does_however_slowly_the_chain_forgets(monkeypatch, stay):
+    moves, senses = np.array([[stay, 1 - stay], [1 - stay, stay]]), np.array([[0.52, 0.49]] * 2)
+    senses[1] = 1 - senses[0]
+    loaded = aifsim.from_arrays([senses], [moves], factors=["x"], modalities=["y"])
+    frame = pandas.DataFrame({"y": np.random.default_rng(0).integers(0, 2, 30_011)})
+
+    def answers():
+        with pytest.warns(aifsim.Notice, match="not settled"):
+            learned = aifsim.infer(loaded, frame, "learn", iterations=1, tolerance=-1).spec.model
+        best = aifsim.infer(loaded, frame, "viterbi").log_probability
+        return aifsim.infer(loaded, frame, "smooth")["x"], best, learned.transition["x"]
+
+    cut = answers()
+    monkeypatch.setattr("aifsim.sequences.scan._SHORTEST", 10**9)
+    for found, expected in zip(cut, answers(), strict=True):
+        close(found, expected, 1e-8)

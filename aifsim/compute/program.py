@@ -13,6 +13,7 @@ from aifsim.errors import LimitError
 from aifsim.kernels import codes
 from aifsim.wording import memory
 
+_SIDE_BY_SIDE = ((codes.WIDE, 6), (codes.STRIP, 2.5), (0, 1))  # a lone lane's gain, by cells
 _BRIEF_CELLS = 100_000  # registers times lanes, for about 100 µs
 _CACHED_CELLS = 2**11  # registers of a wide block that stay in the processor's nearer caches
 _WIDE_CELLS = 2**18  # registers; a larger program runs a lane at a time, to stay near the cache
@@ -44,8 +45,9 @@ class Program:
                 f"this needs {memory(8 * self.registers)} of working memory, past the limit of "
                 f"{memory(8 * limits.WORKING_CELLS)}"
             )
-        self._fewest = _fewest_wide([instructions[k] for k in order], self.registers)
-        self.runs_wide = self._fewest <= codes.WIDE
+        fewest = _fewest_wide([instructions[k] for k in order], self.registers)
+        self._fewest = min(fewest, codes.WIDE) if self.registers <= _WIDE_CELLS else 2**62
+        self.runs_wide = max(fewest, self._fewest) <= codes.WIDE  # whether it gains by many lanes
         self._pool = pool
         self._inputs, self._outputs = list(inputs), list(outputs)
         self._fields = [address(self._code), len(self._code), address(pool), len(pool)]
@@ -97,9 +99,8 @@ def _fewest_wide(instructions: Sequence[Instruction], registers: int) -> int:
         if item.code == codes.CONTRACT:
             inner, outer = item.layout[4], item.layout[8]
             work = int((work - 3 * outer) * outer * inner)
-            single += work / (6 if inner >= codes.WIDE else 2.5 if inner >= codes.STRIP else 1)
+            single += work / next(gain for least, gain in _SIDE_BY_SIDE if inner >= least)
         else:
             single += work
         block += (2.5 if registers < _CACHED_CELLS else 4) * work
-    fewest = math.ceil(block / single)
-    return min(fewest, codes.WIDE) if registers <= _WIDE_CELLS else 2**62
+    return math.ceil(block / single)
