@@ -1,12 +1,11 @@
 """Runs a recursion along a long series, with stretches of the series as lanes.
 
-A filter forgets where it started. So each stretch is run from a guess, and the stretch before it
-then runs on into it, mending its first ticks, until the two agree. If any never does, the series
-is run from start to finish in one lane. No answer rests on an unchecked guess.
+A filter forgets where it started. So each stretch starts early, from a guess, and must then
+agree with the end of the stretch before it. If any does not, the overlap grows; in the end the
+series is run from start to finish in one lane. No answer rests on an unchecked guess.
 """
 
 import concurrent.futures
-import itertools
 from collections.abc import Callable, Sequence
 
 import attrs
@@ -18,7 +17,6 @@ from aifsim.compute.replay import Array, Replay, assign, cores, count, read_at, 
 from aifsim.kernels import codes
 
 _SHORTEST = 2048  # ticks; a shorter series is not worth cutting
-_MARKS = (64, 256)  # ticks into a stretch at which agreement is checked, besides its end
 _STAGED_CELLS = 64  # of a lane's series, moved at a time: scattered memory is slow by the cell
 _REGISTERS_A_CALL = 2**23  # of work, between chances to be interrupted
 
@@ -94,66 +92,38 @@ def scan(
 
     The state has `totals` more rows than `start`. They only add up, and their sums are returned.
     """
-    ticks, size = len(inputs[0]), len(start)
+    ticks = len(inputs[0])
     work = _Pass(program, [np.ascontiguousarray(a) for a in inputs], outputs, reverse)
-    state, done = np.append(start, np.zeros(totals)), 0
+    wide = 2 * codes.WIDE * (1 + (ticks > 2**17)) if program.runs_wide else 2
+    attempts = [(wide, min(256, ticks // wide // 4)), (wide, ticks // wide // 2)]
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        if ticks >= _SHORTEST:
-            lanes = 2 * codes.WIDE * (1 + (ticks > 2**17)) if program.runs_wide else 2
-            states = np.column_stack([start, *[guess] * (lanes - 1)])
-            length = ticks // lanes
-            if (end := _in_stretches(pool, work, states, length, totals, agree)) is not None:
-                state, done = end, lanes * length
-        return _advance(pool, work, state[:, None], done, 0, ticks - done)[size:, 0]
-
-
-def _in_stretches(
-    pool: concurrent.futures.Executor,
-    work: _Pass,
-    states: Array,
-    length: int,
-    totals: int,
-    agree: Callable[[Array, Array], Array],
-) -> Array | None:
-    """The state after the last stretch, with the totals of all; None if a guess still shows."""
-    size = len(states)
-    legs = list(itertools.pairwise([0, *(mark for mark in _MARKS if mark < length), length]))
-
-    def run(states: Array, position: int, ticks: int) -> Array:
-        counting = np.vstack([states[:size], np.zeros((totals, states.shape[1]))])
-        return _advance(pool, work, counting, position, length, ticks)
-
-    guessed = []
-    for begin, end in legs:
-        states = run(states, begin, end - begin)
-        guessed.append(states)
-    last, states = states[:size, -1], states[:, :-1]
-    for (begin, end), leg in zip(legs, guessed, strict=True):
-        states = run(states, length + begin, end - begin)
-        leg[size:, 1:] = states[size:]
-        with np.errstate(invalid="ignore", over="ignore"):
-            if agree(states[:size], leg[:size, 1:]).all():
-                return np.append(last, np.sum(guessed, axis=(0, 2))[size:])
-    return None
+        for lanes, overlap in [*attempts * (ticks >= _SHORTEST), (1, 0)]:
+            length = (ticks - overlap) // lanes
+            if (overlap := ticks - lanes * length) > length:
+                continue
+            state = np.zeros((len(start) + totals, lanes))
+            state[: len(start)] = guess[:, None]
+            state[: len(start), 0] = start
+            share = max(-(-lanes // cores()), min(lanes, codes.WIDE) if program.runs_wide else 1)
+            parts = [
+                _Lanes(work, state[:, k : k + share].copy(), k * length, length)
+                for k in range(0, lanes, share)
+            ]
+            stride = max(1, _REGISTERS_A_CALL // (program.registers * -(-share // codes.WIDE)))
+            # What a lane writes while it overlaps, the lane before it then writes properly.
+            warmed = _advance(pool, parts, overlap, stride)[: len(start), 1:]
+            for number, part in enumerate(parts):
+                part.state[len(start) :, number == 0 :] = 0
+            state = _advance(pool, parts, length, stride)
+            with np.errstate(invalid="ignore", over="ignore"):
+                if agree(warmed, state[: len(start), :-1]).all():
+                    break
+    return np.asarray(state[len(start) :].sum(axis=1))
 
 
 def _advance(
-    pool: concurrent.futures.Executor,
-    work: _Pass,
-    states: Array,
-    position: int,
-    length: int,
-    ticks: int,
+    pool: concurrent.futures.Executor, parts: Sequence[_Lanes], ticks: int, stride: int
 ) -> Array:
-    """The states `ticks` later. The first is at `position`, and each other `length` further on."""
-    program, lanes = work.program, states.shape[1]
-    unit = codes.WIDE if program.runs_wide else 1
-    share = -(-lanes // (cores() * unit)) * unit
-    parts = [
-        _Lanes(work, states[:, k : k + share].copy(), position + k * length, length)
-        for k in range(0, lanes, share)
-    ]
-    stride = max(1, _REGISTERS_A_CALL // (program.registers * -(-share // codes.WIDE)))
     for done in range(0, ticks, stride):
         others = [pool.submit(part.advance, min(stride, ticks - done)) for part in parts[1:]]
         parts[0].advance(min(stride, ticks - done))
