@@ -1,8 +1,11 @@
 """CSV files as people save them."""
 
+import contextlib
+
 import numpy as np
 import pandas
 import pytest
+from hypothesis import given, settings, strategies
 
 import aifsim
 from support import close, spec
@@ -173,3 +176,23 @@ def test_saved_scenarios_are_not_run_together(tmp_path):
 def test_a_grouping_that_is_likely_unmeant_is_pointed_out(tmp_path, title, message):
     with pytest.warns(aifsim.Notice, match=message):
         filtered(tmp_path, DAYS.replace("day", title), spec("umbrella"), "weather")
+
+
+CELLS = ["", " ", "yes", "1", "1.250", "0,5", "1e999", '"', "Total", "True", "9" * 30, "²", "\n"]
+
+
+@pytest.mark.parametrize(
+    ("name", "titles"), [("umbrella", ["umbrella"]), ("tracking", ["range", "throttle"])]
+)
+@settings(max_examples=4 * settings().max_examples)
+@given(data=strategies.data())
+def test_any_file_is_read_or_refused(tmp_path, name, titles, data):
+    others = strategies.lists(strategies.sampled_from(["t", "", "tick", "trial"]), max_size=2)
+    header = data.draw(strategies.permutations(titles + data.draw(others)))
+    row = strategies.lists(strategies.sampled_from(CELLS), max_size=len(header) + 1)
+    rows = [header, *data.draw(strategies.lists(row, max_size=5))]
+    separator = data.draw(strategies.sampled_from(",;\t|"))
+    (tmp_path / "any.csv").write_text("\n".join(map(separator.join, rows)), encoding="utf-8")
+    with contextlib.suppress(aifsim.Error, aifsim.Notice):
+        found = aifsim.infer(spec(name), tmp_path / "any.csv", order="observe-act")
+        assert all(np.isfinite(cells).all() for cells in found.arrays.values())
