@@ -154,7 +154,7 @@ def _measure(model: Any, result: Any, trace: Any) -> Any:
 def _answer(model: Any, result: Any, request: Any) -> Any:
     if result.log_evidence == -math.inf:
         return result
-    hidden = tuple(name for name in request.targets if name not in request.evidence)
+    hidden = request.hidden
     scopes = [hidden] * bool(hidden) if request.joint else [(name,) for name in hidden]
     for scope in scopes:
         if scope not in result.posteriors:

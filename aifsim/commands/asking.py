@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +14,6 @@ from aifsim.model.network import Answer, Network, Request
 from aifsim.spec.entries import Entry
 from aifsim.spec.loading import SpecLike, load
 from aifsim.spec.scenario import Scenario
-
-if TYPE_CHECKING:
-    pass
-
 
 Given = Mapping[str, Any] | None
 Method = str | Mapping[str, Any] | None
@@ -106,6 +102,5 @@ def whole_joint(
     """With an axis for every target, seen or not."""
     cells = np.zeros([network.variables[name].size for name in request.targets])
     place = tuple(request.evidence.get(name, slice(None)) for name in request.targets)
-    hidden = tuple(name for name in request.targets if name not in request.evidence)
-    cells[place] = np.reshape(by_scope.get(hidden, 1.0), np.shape(cells[place]))
+    cells[place] = np.reshape(by_scope.get(request.hidden, 1.0), np.shape(cells[place]))
     return cells

@@ -9,6 +9,7 @@ import numpy as np
 
 from aifsim.compute.replay import cores, kernel
 from aifsim.running.simulation import Simulation
+from aifsim.running.sizing import METRICS_BYTES
 from aifsim.running.threads import StoppedError
 from aifsim.spec.kinds import KINDS
 from aifsim.spec.loading import SpecLike, load
@@ -82,7 +83,8 @@ def _estimate(simulation: Simulation) -> dict[str, Any]:
         "runs": settings.runs,
         "ticks": simulation.ticks,
         "seconds": first + -(-batches // min(threads, cores())) * (repeated + batch),
-        "recorded_bytes": settings.runs * (simulation.sizing.trace_bytes(settings.record) + 8 * 40),
+        "recorded_bytes": settings.runs
+        * (simulation.sizing.trace_bytes(settings.record) + METRICS_BYTES),
         "working_bytes": threads
         * (working + lanes * simulation.sizing.trace_bytes() * (1 + (batches > 1))),
     }

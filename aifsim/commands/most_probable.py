@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from aifsim.errors import LimitError
 from aifsim.model.network import Network, Request
 from aifsim.model.variables import Label
 from aifsim.spec.loading import SpecLike
-
-if TYPE_CHECKING:
-    pass
 
 
 class Explanation(NamedTuple):

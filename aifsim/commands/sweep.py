@@ -21,13 +21,12 @@ from aifsim.results.grids import coordinate, grid_groups
 from aifsim.results.labelling import assemble, description, provenance
 from aifsim.results.storage import save_results
 from aifsim.running.simulation import Simulation
+from aifsim.running.sizing import METRICS_BYTES
 from aifsim.spec.documents import plain
 from aifsim.spec.loading import Spec, SpecLike, load
 from aifsim.spec.parcel import Parcel
 from aifsim.spreading import spread
 from aifsim.wording import amount, memory
-
-_RUN_BYTES = 320  # about 40 metrics
 
 
 def _run_point(spec: Spec, names: Sequence[str], jobs: int | None) -> Point:
@@ -70,7 +69,7 @@ def _read_points(
         if not facts:
             facts = {each.name: description(Simulation(each)) for each in point.select(scenario)}
         runs = sum(point.scenarios[name].settings.runs for name in facts)
-        if count * runs * _RUN_BYTES > limits.RECORDED_BYTES:
+        if count * runs * METRICS_BYTES > limits.RECORDED_BYTES:
             cause = f"the metrics would take over {memory(limits.RECORDED_BYTES)}"
             raise LimitError(f"{cause}. Use fewer runs or points.")
         parcel = Parcel.of(point, files)

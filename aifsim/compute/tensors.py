@@ -160,8 +160,8 @@ def contract(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring = Ring.PLAI
     a, b = sorted((a, b), key=lambda t: (t.constants is None, t.size), reverse=True)
     for one, other in ((a, b), (b, a)) if not ring.on_logs else ():
         listed = isinstance(one.cells, Rows) and one.size > _STAGED_CELLS
-        if listed and 8 * np.count_nonzero(one.support) <= one.size:
-            return _sparse(other, one, one.support, keep, ring)
+        if listed and 8 * np.count_nonzero(support := one.support) <= one.size:
+            return _sparse(other, one, support, keep, ring)
     if isinstance(b.cells, np.ndarray):
         present = b.cells > -math.inf if ring.on_logs else b.cells != 0
         if 2 * np.count_nonzero(present) <= b.size:

@@ -33,6 +33,11 @@ class Request(NamedTuple):
     joint: bool = False  # one posterior over all the targets, and not one for each
     explain: bool = False
 
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """The targets outside the evidence."""
+        return tuple(name for name in self.targets if name not in self.evidence)
+
 
 class Answer(NamedTuple):
     # By scope: (name,) for each target outside the evidence or, for a joint, all of those in

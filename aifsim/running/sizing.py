@@ -13,6 +13,7 @@ from aifsim.running.threads import thread_count
 from aifsim.spec.scenario import Scenario
 from aifsim.wording import memory
 
+METRICS_BYTES = 8 * 40  # of one run, with about 40 metrics
 _BATCH_BYTES = 96 * 2**20
 _REPLAYED_LANES = 256  # more would push a tick's arrays out of the cache
 _STEPPED_LANES = 8192  # Python's cost for a tick is shared by these

@@ -53,7 +53,7 @@ class Linear:
     @functools.cached_property
     def _forward(self) -> Program:
         model, circuit = self.model, Circuit()
-        (mean, cov) = self._belief(circuit)
+        mean, cov = self._belief(circuit)
         readings = circuit.input(len(model.readings))
         control, last = self._action(circuit)
         step = model.conditioning(cov, readings)
@@ -69,8 +69,8 @@ class Linear:
     @functools.cached_property
     def _backward(self) -> Program:
         model, circuit = self.model, Circuit()
-        (later_mean, later_cov) = self._belief(circuit)
-        (mean, cov) = self._belief(circuit)
+        later_mean, later_cov = self._belief(circuit)
+        mean, cov = self._belief(circuit)
         control, last = self._action(circuit)
         gain = self._smoothing_gain(cov)
         shrink = np.eye(self._size) - matmul(gain, model.A)

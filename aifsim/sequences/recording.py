@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
@@ -11,9 +11,6 @@ import numpy as np
 from aifsim.compute.replay import Array
 from aifsim.errors import DataError
 from aifsim.tabular.sheet import Sheet
-
-if TYPE_CHECKING:
-    pass
 
 
 def is_missing(cells: Array) -> Array:

@@ -84,8 +84,8 @@ class Replaying:
             for trial in np.flatnonzero(lengths > timing.ticks)[:1]:
                 raise DataError(
                     f"{data.place(data.starts[trial])}: this trial has {lengths[trial]} ticks, "
-                    "and the spec's "
-                    f"have {timing.ticks}. Check --order and the trial column, or raise run.ticks."
+                    f"and the spec's have {timing.ticks}. Check --order and the trial column, or "
+                    "raise run.ticks."
                 )
         if scenario.model.kind == "dynamic":
             run |= {"trials": trials, "discount": timing.discount}

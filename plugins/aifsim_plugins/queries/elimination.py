@@ -40,7 +40,7 @@ class VariableElimination(aifsim.Query):
 
     def _answer(self, request: Request, ring: Ring) -> Answer:
         network, evidence = self.model, request.evidence
-        hidden = [name for name in request.targets if name not in evidence]
+        hidden = request.hidden
         wanted = set(hidden)
         pending = [name for name in reversed(network.order) if name in wanted]
         posteriors = dict[tuple[str, ...], aifsim.Array]()

@@ -48,7 +48,7 @@ class JunctionTree(aifsim.Query):
         for name, index in request.evidence.items():
             allowed[self._spans[name]] = 0
             allowed[self._spans[name].start + index] = 1
-        hidden = tuple(name for name in request.targets if name not in request.evidence)
+        hidden = request.hidden
         joint = hidden if request.joint else ()
 
         def attempt(ring: Ring) -> Answer:

@@ -18,7 +18,7 @@ class SamplingOptions:
 
 def scopes_of(request: Request, network: Network) -> dict[tuple[str, ...], int]:
     """The sets of hidden variables whose cases are counted, and their numbers of cases."""
-    hidden = tuple(name for name in request.targets if name not in request.evidence)
+    hidden = request.hidden
     scopes = [hidden] if request.joint else [(name,) for name in hidden]
     return {scope: math.prod(network.variables[name].size for name in scope) for scope in scopes}
 
