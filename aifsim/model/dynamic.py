@@ -248,6 +248,10 @@ class Model(Displayed):
         rows = circuit.input(len(variables))
         return {variable.name: row for variable, row in zip(variables, rows, strict=True)}
 
+    def readings(self, circuit: Circuit) -> dict[str, Rows]:
+        """Adds an input of readings to `circuit`, and returns each one, for `Table.column`."""
+        return self.indices(circuit, self.modalities)
+
     def vectors(self, circuit: Circuit) -> dict[str, Rows]:
         """Adds an input of stacked marginals to `circuit`, and returns each factor's by name."""
         parts = circuit.inputs([factor.size for factor in self.factors])

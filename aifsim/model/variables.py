@@ -1,10 +1,15 @@
 """Named, labelled variables."""
 
 import functools
-from typing import Literal, TypeAlias
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, Literal, TypeAlias
 
 import attrs
+import numpy as np
 
+from aifsim.circuits.tape import Array
+from aifsim.errors import DataError
 from aifsim.wording import suggest
 
 Label: TypeAlias = str | int
@@ -43,6 +48,24 @@ class Variable:
         if isinstance(label, float) and label.is_integer():
             label = int(label)
         return self._by_text.get(str(label))
+
+    def weights(self, given: Mapping[Any, Any]) -> Array:
+        """A soft reading's weights, `given` by label, in the labels' order. The rest have 0."""
+        weights = [0.0] * len(self.labels)
+        for label, weight in given.items():
+            if (index := self.find(label)) is None:
+                raise DataError(self.unknown(label))
+            if not isinstance(weight, float | Real) or not 0 <= weight <= 1e300:  # type: ignore[operator]
+                raise DataError(
+                    f"the weight of {self.name} = {label!r} is {weight!r:.60}. Make it a finite "
+                    "number, 0 or more."
+                )
+            weights[index] += float(weight)
+        if not any(weights):
+            raise DataError(
+                f"no label of {self.name} has a weight over 0. Give one, or leave {self.name} out."
+            )
+        return np.array(weights)
 
     def ruled_out(self, index: int) -> str:
         """The message that refuses the label at `index` as an impossible reading."""
