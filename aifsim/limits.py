@@ -23,6 +23,7 @@ TABLE_CELLS = 2**25  # numbers in one table
 JOINT_STATES = 2**24  # of a belief that is kept whole
 WORKING_CELLS = 2**27  # numbers alive at once in one computation: 1 GB
 SOLVED_CELLS = 2**24  # transitions, readings or values of a model that is solved
+QUADRATURE_CELLS = 2**24  # distinct normal distributions × nodes, of a modality that is planned for
 ACTIONS = 10_000  # joint actions
 POLICIES = 10**8  # action sequences scored for one decision
 RECORDED_BYTES = 8 * 2**30

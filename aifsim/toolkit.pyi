@@ -36,6 +36,7 @@ from .filtering.kalman import KalmanSteps as KalmanSteps
 from .filtering.kalman import kalman_fault as kalman_fault
 from .filtering.learning import Learner as Learner
 from .filtering.learning import digamma_gap as digamma_gap
+from .filtering.underflow import GuardedStep as GuardedStep
 from .filtering.underflow import UnderflowGuard as UnderflowGuard
 from .filtering.underflow import may_underflow as may_underflow
 from .model.dynamic import Dirichlet as Dirichlet

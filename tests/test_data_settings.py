@@ -332,7 +332,7 @@ def test_numbers_beside_labels():
     data = read_recording(mixed, table([(1, -1), (2, None)], cents=[999, -100]), None, None)
     nan = np.nan
     np.testing.assert_array_equal(data.readings, [[nan, nan], [1, nan], [nan, -1]])
-    given = for_agents(mixed.model, data.readings)
+    given = for_agents(mixed.model, data)
     np.testing.assert_array_equal(given, [[-1, nan], [1, nan], [-1, -1]])
 
 

@@ -41,10 +41,39 @@ def test_a_tuple_of_discrete_spaces():
     assert results["trial"].max() == 19 and results["observations/hand"].min() >= 4
 
 
+def test_each_cell_of_a_box_is_a_number():
+    """Pushing the way that the pole turns keeps it up. At random it falls in about 22 steps."""
+    noise = {"type": "number", "rules": [{"then": {"mean": 0, "sd": 1}}]}
+    spin = {"depends_on": ["turning"], "rules": [{"then": {"mean": "turning", "sd": 0.1}}]}
+    document = {
+        "controls": {"push": {"values": [-1, 1]}},
+        "factors": {"turning": {"values": [-1, 1], "table": "uniform"}},
+        "modalities": {"x": noise, "speed": noise, "angle": noise, "spin": noise | spin},
+        "rewards": {
+            "r": {"depends_on": ["push", "turning"], "rules": [{"then": "push * turning"}]}
+        },
+        "environment": {"use": "gymnasium", "id": "CartPole-v1"},
+        "run": {"ticks": 60, "trials": 2},
+    }
+    results = aifsim.run(document)["main"]
+    spins, pushes = results["observations/spin"].values[0], results["actions/push"].values[0]
+    assert len(spins) == 120 and np.array_equal((spins > 0)[pushes >= 0], pushes[pushes >= 0])
+
+
+def test_a_number_is_a_box_and_its_utility_the_reward():
+    document = spec("corridor", {"modalities.distance.utility": "-abs(distance - 5)"}).resolved
+    world = aifsim.to_gymnasium({key: part for key, part in document.items() if key != "rewards"})
+    world.reset(seed=0)
+    seen, reward, *_ = world.step(2)
+    assert seen in world.observation_space and seen["distance"].shape == (1,)
+    assert reward == pytest.approx(-abs(seen["distance"][0] - 5) - np.log(2))
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("CartPole-v1", "not discrete"),
+        ("CartPole-v1", r'sizes \[0, 0, 0, 0\].*type = "number"'),
+        ("Pendulum-v1", "actions .* not discrete"),
         ("FrozenLake8x8-v1", r"sizes \[64\]"),
         ("os:Env-v0", "cannot name a module"),
         ("Nowhere", "cannot make"),

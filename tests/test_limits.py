@@ -114,6 +114,7 @@ ROWS = {
     "ACTIONS": "Joint actions",
     "POLICIES": "Policies",
     "GAUSSIAN_SIZE": "States, controls",
+    "QUADRATURE_CELLS": "For planning with a number",
     "SOLVED_CELLS": "In a model that is solved",
     "LEVELS": "Levels",
     "SPM_BELIEFS": "That agent's ticks",

@@ -86,10 +86,9 @@ def test_a_live_agent_refuses_what_is_no_number(reading):
         ({"parameters.noise": -1}, r"then.sd: it is -1"),
         ({"modalities.range.rules": [{"then": {"mean": 1}}]}, "sd: this key is missing"),
         ({"modalities.range.rules": [{"then": [0.5, 0.5]}]}, "expected a number"),
-        ({"modalities.range.utility": [1]}, "range is a number"),
+        ({"modalities.range.utility": [1]}, "expected an expression in the reading"),
         ({"modalities.range.type": "real"}, "'real' is not known"),
         ({"modalities.more": {"type": "number", "values": [1]}}, "either `values` or type"),
-        ({"agent.use": "active-inference"}, "modalities.range: the agent .* needs labels"),
         ({"run.until": "range > 0"}, "only labels can be read here"),
         ({"modalities.more.values": [1]}, "modalities.more: give either .* a simulation"),
     ],
@@ -109,7 +108,9 @@ def test_a_spec_with_no_task_is_valid_and_its_equations_are_checked():
 @pytest.mark.parametrize("name", ["iowa", "delta"])
 def test_what_needs_a_table_of_labels_says_so(name):
     for call in (lambda s: aifsim.infer(s, task="predict"), aifsim.to_arrays):
-        with pytest.raises(aifsim.SpecError, match=r"needs labels|give either `table`"):
+        with pytest.raises(
+            aifsim.SpecError, match=r"needs labels|has no noise|give either `table`"
+        ):
             call(spec(name))
 
 

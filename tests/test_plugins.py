@@ -56,9 +56,9 @@ def variant(tmp_path, old, new):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("belief = belief * np.where", "belief *= np.where", "changes its inputs in update"),
-        ("self.options.power\n", "(1 + np.random.rand())\n", "not deterministic"),
-        ("self.options.power\n", "len(seen)\n", "other answers in another batch"),
+        ("np.log(belief)", "np.log(belief, belief)", "changes its inputs in update"),
+        ("self.options.power", "(1 + np.random.rand())", "not deterministic"),
+        ("self.options.power", "belief.shape[1]", "other answers in another batch"),
         (
             "        return belief\n",
             "        return 2 * belief\n",
@@ -80,7 +80,7 @@ def test_the_checker_finds_each_fault(tmp_path, old, new, message):
         (
             "total = belief.sum(axis=0)",
             "total = {}['key']",
-            "inference plugin 'tempered' (variant.py) raised KeyError('key') in update, at line 37",
+            "inference plugin 'tempered' (variant.py) raised KeyError('key') in update, at line 32",
         ),
         (
             "Update(belief /",
@@ -88,8 +88,8 @@ def test_the_checker_finds_each_fault(tmp_path, old, new, message):
             "'tempered' (variant.py): update returned NaN",
         ),
         (
-            "numbers)).sum(axis=0)",
-            "numbers)).sum(axis=0)[:1]",
+            "moves).sum(axis=0)",
+            "moves).sum(axis=0)[:1]",
             "predict returned the shape (1, 1), not (2, 1)",
         ),
         ("total == 0)", "total == 0, notes={'z': total * np.nan})", "NaN in the note 'z'"),

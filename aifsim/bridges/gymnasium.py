@@ -1,5 +1,6 @@
 """A spec's world as a Gymnasium environment."""
 
+import itertools
 from typing import Any, ClassVar
 
 import numpy as np
@@ -28,16 +29,19 @@ except ImportError as error:
 class _Discrete:
     """One variable is a Discrete space, and several are a Dict. -1 is a missing reading.
 
-    A number modality is a Box of two: its reading and 1, or two zeros where it is missing.
+    A number modality is a Box of one. If it can be missing, the Box has a second cell, which is 1
+    with a reading and 0 without.
     """
 
     def __init__(self, world: Any) -> None:
         self.world = world
-        gaps = world.needs_action | np.array(
+        self._gaps = gaps = world.needs_action | np.array(
             [m.name in world.inner for m in world.modalities], bool
         )
         readings = {
-            m.name: spaces.Box(np.array([-np.inf, 0]), np.array([np.inf, 1]), dtype=np.float64)
+            m.name: spaces.Box(
+                *np.array([[-np.inf, 0], [np.inf, 1]])[:, : 1 + gap], dtype=np.float64
+            )
             if m.is_number
             else spaces.Discrete(m.size + gap, start=-gap)
             for m, gap in zip(world.modalities, map(int, gaps), strict=True)
@@ -61,10 +65,10 @@ class _Discrete:
 
     def observation(self, readings: Array) -> Any:
         values = {
-            m.name: np.array([np.nan_to_num(cell), ~np.isnan(cell)])
+            m.name: np.array([np.nan_to_num(cell), ~np.isnan(cell)][: 1 + gap])
             if m.is_number
             else np.int64(cell)
-            for m, cell in zip(self.world.modalities, readings[:, 0], strict=True)
+            for m, cell, gap in zip(self.world.modalities, readings[:, 0], self._gaps, strict=True)
         }
         return values if len(values) > 1 else next(iter(values.values()), np.int64(0))
 
@@ -79,13 +83,16 @@ class _Discrete:
     def preference(self, readings: Array, ticks: range) -> float:
         """The log preference of the same readings at each of `ticks`, discounted to the first."""
         world, total = self.world, 0.0
-        for (name, logs), (index,) in zip(
-            world.log_preferences.items(),
-            readings[~world.is_number].astype(int).tolist(),
-            strict=True,
-        ):
-            scores, by_step = logs.value[:, index], name in world.preferred_by_step
-            for step, tick in enumerate(ticks if index >= 0 else ()):
+        read = zip(world.modalities, readings, strict=True)
+        for modality, cell in itertools.compress(read, world.is_read(readings[:, 0])):
+            name, by_step = modality.name, modality.name in world.preferred_by_step
+            if name in world.utilities:
+                scores = world.utilities[name].of(cell)[:, 0]
+            else:
+                scores = (
+                    world.log_preferences[name].value[:, int(cell[0])] if modality.labels else [0.0]
+                )
+            for step, tick in enumerate(ticks):
                 row = min(step if by_step else tick, len(scores) - 1)
                 total += scores[row] * world.timing.discount**step
         return float(total)
@@ -140,7 +147,7 @@ class SpecEnvironment(gymnasium.Env[Any, Any]):
 
     def __init__(self, scenario: Scenario) -> None:
         if isinstance(scenario.world, Model):
-            require_tables(scenario.world, scenario.entry, "to_gymnasium", numbers=True)
+            require_tables(scenario.world, scenario.entry, "to_gymnasium")
         self._scenario, self._world = scenario, scenario.environment.build(scenario.world)
         self._codec: Any = (_Discrete if isinstance(scenario.model, Model) else _Continuous)(
             scenario.world

@@ -14,7 +14,7 @@ from aifsim.errors import DataError, LimitError
 from aifsim.model.dynamic import Model
 from aifsim.model.table import Table
 from aifsim.model.variables import Variable
-from aifsim.spec.dynamic import require_tables
+from aifsim.spec.dynamic import require_labels, require_tables
 from aifsim.spec.loading import SpecLike, load
 
 _NO_CHOICE = Variable("", (0,))
@@ -87,6 +87,7 @@ def to_arrays(spec: SpecLike, scenario: str | None = None) -> dict[str, Any]:
     model = chosen.model
     if not isinstance(model, Model):
         raise DataError(f"pymdp's arrays hold a discrete dynamic model, not a {model.kind} one.")
+    require_labels(model, chosen.entry, "pymdp")
     require_tables(model, chosen.entry, "pymdp")
     planner = getattr(chosen.roles["agent"].parts.get("planner"), "options", None)
     _check(model, planner, horizon := getattr(planner, "horizon", 1))

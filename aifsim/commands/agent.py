@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from aifsim.circuits.tape import Array
 from aifsim.errors import DataError, ImpossibleError
-from aifsim.model.dynamic import Model
+from aifsim.model.dynamic import Model, UnweightedError
 from aifsim.model.offers import offered
 from aifsim.roles.interfaces import BeliefFormError, ImpossibleReadingError
 from aifsim.simulation.live import LiveRun
@@ -33,9 +35,26 @@ class Agent:
     ) -> None:
         self._begin(load(spec, {} if seed is None else {"run.seed": seed}), scenario, run)
 
-    def _begin(self, spec: Spec, scenario: str | None, run: int) -> None:
-        self._live = LiveRun(spec.scenario(scenario), run)
+    def _begin(
+        self, spec: Spec, scenario: str | None, run: int, weighted: Iterable[str] = ()
+    ) -> None:
+        chosen = spec.scenario(scenario)
+        with contextlib.suppress(DataError):  # a plugin that takes no weights may never get any
+            chosen = chosen.weighing([*getattr(chosen.model, "soft", ()), *weighted])
+        self._live = LiveRun(chosen, run)
         self.spec, self._scenario, self.model = spec, scenario, self._live.model
+
+    def _encoded(self, readings: Mapping[str, Any]) -> Array:
+        """A modality's first weights make the agent anew, with rows for them and the same state."""
+        while True:
+            try:
+                return self.model.encode(readings, "modality")
+            except UnweightedError as error:
+                name = error.modality
+            old, new = self._live, LiveRun(self._live.scenario.weighing([name]), self._live.run)
+            new.restore(old.arrays())
+            new.agent.batch.memory.update(old.agent.batch.memory)
+            self._live, self.model = new, new.model
 
     def step(
         self,
@@ -48,9 +67,10 @@ class Agent:
     ) -> dict[str, Any]:
         """Takes a tick's `readings` by modality, and returns the action by control.
 
-        A reading that is left out, or None, is missing. `applied` is the action carried out since
-        the last step, if it was not the one returned. With `last` the trial ends here, as it does
-        by itself after `run.ticks` ticks when there are several trials or an `until`; no action is
+        A reading is a label, weights by label such as {"carpet": 0.7, "tiles": 0.3}, or a number.
+        One that is left out, or None, is missing. `applied` is the action carried out since the
+        last step, if it was not the one returned. With `last` the trial ends here, as it does by
+        itself after `run.ticks` ticks when there are several trials or an `until`; no action is
         returned. A step that raises can be tried again.
 
         `allowed` narrows this step's actions. It is labels by control, as in {"move": ["left",
@@ -61,8 +81,8 @@ class Agent:
         out, it is taken to hold if the model is sure that it does, or if `last` ends a trial early
         and the model allows it.
         """
+        encoded = self._encoded({} if readings is None else readings)
         live, model, actions = self._live, self.model, None
-        encoded = model.encode({} if readings is None else readings, "modality")
         if last:
             self._require_trials()
         if applied is not None:
@@ -98,7 +118,8 @@ class Agent:
         holds from the next step. The variables and their labels cannot change.
         """
         old, spec = self._live, self.spec.with_overrides(overrides)
-        new = LiveRun(spec.scenario(self._scenario), old.run)
+        weighted = getattr(old.model, "weighted", ())
+        new = LiveRun(spec.scenario(self._scenario).weighing(weighted), old.run)
         if type(new.model) is not type(old.model) or any(
             getattr(old.model, group) != getattr(new.model, group)
             for group in ("controls", "factors", "modalities")
@@ -128,7 +149,10 @@ class Agent:
         }
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        self._begin(state["spec"], state["scenario"], state["run"])
+        weighted = [
+            k.removeprefix("weighted/") for k in state["arrays"] if k.startswith("weighted/")
+        ]
+        self._begin(state["spec"], state["scenario"], state["run"], weighted)
         belief = state["arrays"].get("state/belief", ())
         if np.shape(belief) != np.shape(self._live.agent.state.get("belief", belief)):
             self._live = LiveRun(self._live.scenario.for_any_belief(), state["run"])

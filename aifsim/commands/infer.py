@@ -24,7 +24,7 @@ from aifsim.model.dynamic import Model
 from aifsim.model.gaussian import LinearModel, TimedModel
 from aifsim.results.inferred import Inferred
 from aifsim.simulation.replay import Replay
-from aifsim.spec.dynamic import require_tables
+from aifsim.spec.dynamic import require_likelihoods
 from aifsim.spec.kinds import KINDS
 from aifsim.spec.loading import Spec, SpecLike, load
 from aifsim.spec.scenario import Scenario
@@ -72,8 +72,8 @@ def _by_plugin(
     return np.asarray(rows)
 
 
-def _discrete_passes(scenario: Scenario, holds_endings: bool) -> Exact:
-    model = scenario.model_as(Model)
+def _discrete_passes(scenario: Scenario, holds_endings: bool, *weighted: str) -> Exact:
+    model = scenario.model_as(Model).weighing(weighted)
     return Exact((stopped(model) if holds_endings else model).inferred)
 
 
@@ -81,10 +81,10 @@ def _gaussian_passes(scenario: Scenario) -> Linear:
     return Linear(scenario.model_as(LinearModel))
 
 
-def _exact(scenario: Scenario, task: str) -> Exact:
+def _exact(scenario: Scenario, task: str, weighted: Iterable[str] = ()) -> Exact:
     """A discrete model's exact passes, built once."""
     holds_endings = scenario.over_time.timing.ends_early and task in ("predict", "stationary")
-    return scenario.built(_discrete_passes, holds_endings)
+    return scenario.built(_discrete_passes, holds_endings, *weighted)
 
 
 def _settled(exact: Exact, actions: Mapping[str, Any] | None) -> Inferred:
@@ -136,7 +136,7 @@ def _nothing(model: TimedModel) -> Recording:
 def _learned(
     scenario: Scenario, data: Recording, names: Iterable[str], iterations: int, tolerance: float
 ) -> Inferred:
-    model, seed = scenario.model_as(Model), scenario.settings.seed
+    model, seed = scenario.model_as(Model).weighing(data.weights), scenario.settings.seed
     data = as_inferred(model, data)
     ascent = baum_welch(model, data, names, iterations, tolerance, seed)
     if not ascent.settled:
@@ -144,7 +144,7 @@ def _learned(
         warnings.warn(message, Notice, stacklevel=3)
     document = with_tables(scenario, {name: t.array() for name, t in ascent.tables.items()})
     spec = Spec(document, scenario.entry.source, scenario.registry)
-    evidence = functools.partial(_evidence, Exact(spec.model.inferred), data)
+    evidence = functools.partial(_evidence, Exact(spec.model.weighing(data.weights).inferred), data)
     return Inferred(model, "learn", {}, evidence, spec=spec, history=ascent.history)
 
 
@@ -165,7 +165,8 @@ def _series(
         return Inferred(model, task, _split(model, rows[ticks]))
     exact: Exact | Linear
     if isinstance(model, Model):
-        exact, data = _exact(scenario, task), as_inferred(model, data)
+        exact = _exact(scenario, task, data.weights)
+        data = as_inferred(model.weighing(data.weights), data)
     else:
         exact = scenario.built(_gaussian_passes)
     if task == "viterbi" and isinstance(exact, Exact):
@@ -209,7 +210,7 @@ def infer(
     if not isinstance(model := chosen.model, Model | LinearModel):
         raise chosen.entry.error("a network has no time. Use `aifsim query`.")
     if isinstance(model, Model):
-        require_tables(model, chosen.entry, "inference")
+        require_likelihoods(model, chosen.entry, "inference")
     # The default plugin is the forward step of the passes here, which can do every task.
     if inference == KINDS[model.kind].defaults["inference"]:
         inference = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import typing
 import warnings
@@ -19,9 +20,11 @@ from aifsim.data.imported import imported
 from aifsim.data.recording import Recording, is_missing
 from aifsim.data.sheet import Data as Data
 from aifsim.data.sheet import Sheet
+from aifsim.data.weights import read_weights, settled_labels, spread_out
 from aifsim.errors import DataError, Notice
 from aifsim.model.dynamic import Model
 from aifsim.model.gaussian import TimedModel
+from aifsim.model.readings import LARGEST
 from aifsim.model.variables import Variable
 from aifsim.spec.data import Order, Sources
 from aifsim.spec.entries import Entry
@@ -75,16 +78,23 @@ def _open(
     keys: list[Entry | None],
 ) -> Columns:
     """The sheet, with the rows that are ticks."""
-    settings, numeric = scenario.data, not isinstance(scenario.model, Model)
-    by_name = {variable.name: variable for variable in variables}
+    settings, by_name = scenario.data, {variable.name: variable for variable in variables}
     sources = [(by_name[name], entry) for table in layout for name, entry in table.items()]
+    labelled = [
+        (v, entry) for v, entry in sources if v.labels and not isinstance(entry.value, dict)
+    ]
     names = mentioned(entry for _, entry in sources)
-    sheet = Sheet(data, names, ["trial", *mentioned([*keys, settings.where])], numeric, settings)
+    numbers = {*names} - {*mentioned(entry for _, entry in labelled)}
+    sheet = Sheet(data, names, ["trial", *mentioned([*keys, settings.where])], numbers, settings)
+    for variable, entry in (each for each in labelled if each[0].role == "modality"):
+        sheet = sheet.changed(
+            functools.partial(spread_out, modality=variable, name=str(entry.value))
+        )
     holders = {folded(name): variable for name, variable in by_name.items()}
     columns = Columns(sheet, holders | {folded(e.value): variable for variable, e in sources})
     if settings.where:
         columns = attrs.evolve(columns, sheet=sheet.only(columns.holds(settings.where)))
-        columns.sheet.refuse_non_data(names, numeric)
+        columns.sheet.refuse_non_data(names, not labelled)
     return columns
 
 
@@ -102,20 +112,37 @@ def _without_absent(scenario: Scenario, layout: list[Sources], sheet: Sheet) -> 
 
 def _cells(
     columns: Columns, layout: list[Sources], variables: list[Variable], rows: Array | slice
-) -> Array:
-    """(tick, variable). They are floats if any is a number, and a missing label is then NaN too."""
+) -> tuple[Array, dict[str, Array]]:
+    """(tick, variable) cells, and the (tick, label) weights of each variable that has any.
+
+    The cells are floats if any is a number, and a missing label is then NaN too.
+    """
     floats = any(variable.is_number for variable in variables)
     shape = len(columns.sheet), len(layout), len(variables)
     cells = np.full(shape, np.nan) if floats else np.full(shape, -1, np.int32)
+    weights: dict[str, Array] = {}
     for (tick, table), (k, variable) in itertools.product(enumerate(layout), enumerate(variables)):
-        if entry := table.get(variable.name):
+        if not (entry := table.get(variable.name)):
+            continue
+        if (given := read_weights(columns, variable, entry)) is not None:
+            own = weights.setdefault(variable.name, np.zeros((*shape[:2], variable.size)))
+            own[:, tick], read = given[rows], settled_labels(columns, variable, entry, given)
+        else:
             if not entry.keys:  # nothing maps it, so it must have a column of its own
                 columns.require(variable.name)
-            read = columns.read(variable, entry)[rows]
-            cells[:, tick, k] = (
-                np.where(read < 0, np.nan, read) if floats and variable.labels else read
-            )
-    return cells.reshape(shape[0] * shape[1], shape[2])
+            read = columns.read(variable, entry)
+        if variable.is_number and variable.role == "modality":
+            _check_sizes(columns.sheet, str(entry.value), read)
+        read = read[rows]
+        cells[:, tick, k] = np.where(read < 0, np.nan, read) if floats and variable.labels else read
+    ticks = shape[0] * shape[1]
+    return cells.reshape(ticks, shape[2]), {k: w.reshape(ticks, -1) for k, w in weights.items()}
+
+
+def _check_sizes(sheet: Sheet, name: str, readings: Array) -> None:
+    if np.fmax.reduce(readings) > LARGEST or np.fmin.reduce(readings) < -LARGEST:
+        row = int(np.nanargmax(np.abs(readings)))
+        raise sheet.error(row, name, "a reading must lie between -1e100 and 1e100.")
 
 
 def _trial_starts(
@@ -152,7 +179,7 @@ def _acting_first(data: Recording, model: TimedModel) -> Recording:
     The state before a trial's first action is a tick of its own, with no readings. A first row
     that has no action is that tick if it has readings, and none of them is an action's outcome.
     """
-    unacted, read = is_missing(data.actions[data.starts]), ~is_missing(data.readings[data.starts])
+    unacted, read = is_missing(data.actions[data.starts]), data.is_read(model, data.starts)
     opens = unacted.all(axis=1) & read.any(axis=1)
     if isinstance(model, Model):
         opens &= ~(read & model.needs_action).any(axis=1)
@@ -174,7 +201,7 @@ def _cues(model: Model) -> Array:
 
 def _refuse_order(data: Recording, model: Model, tick: int, is_cue: Array) -> None:
     """A row that has a cue and an outcome fits neither order."""
-    read = ~is_missing(data.readings[tick])
+    read = data.is_read(model, tick)
     cues, outcomes = (
         [m for m, chosen in zip(model.modalities, read & flags, strict=True) if chosen]
         for flags in (is_cue, ~is_cue)
@@ -192,7 +219,7 @@ def _refuse_order(data: Recording, model: Model, tick: int, is_cue: Array) -> No
 
 
 def _check_order(data: Recording, model: Model) -> None:
-    read = ~is_missing(data.readings[data.starts])
+    read = data.is_read(model, data.starts)
     for trial, column in np.argwhere(read & model.needs_action)[:1]:
         mend = "In [data] ticks, move it to the tick after that action."
         if data.due is None:
@@ -204,7 +231,7 @@ def _check_order(data: Recording, model: Model) -> None:
         )
     # Where a row is a whole trial, its cue would come only after the trial's one choice.
     if data.acts_first and len(data.starts) == len(data.row_ticks) > len(data.sequences):
-        cues, read = _cues(model), ~is_missing(data.readings)
+        cues, read = _cues(model), data.is_read(model)
         for tick in np.flatnonzero((read & cues).any(axis=1) & (read & ~cues).any(axis=1))[:1]:
             _refuse_order(data, model, tick, cues)
 
@@ -231,7 +258,8 @@ def read_recording(
     layout = _without_absent(scenario, layout, columns.sheet)
     grouping = group_rows(columns, subject, settings.block)
     rows, width = grouping.rows, len(layout)
-    readings, actions = (_cells(columns, layout, group, rows) for group in (modalities, controls))
+    readings, weights = _cells(columns, layout, modalities, rows)
+    actions, _ = _cells(columns, layout, controls, rows)
     trial_rows = trial_ticks and max(1, trial_ticks - acts_first)
     starts = _trial_starts(scenario, columns, grouping, trial_rows)
     check_ticks(columns.sheet, rows, starts)
@@ -249,6 +277,7 @@ def read_recording(
         subjects=grouping.subjects,
         by=grouping.by,
         due=due if settings.ticks else None,
+        weights=weights,
     )
     recording = _acting_first(recording, model) if acts_first else recording
     if isinstance(model, Model):

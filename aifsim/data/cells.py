@@ -12,6 +12,11 @@ def folded(text: object) -> str:
     return unicodedata.normalize("NFKC", str(text)).strip().removeprefix("'").casefold()
 
 
+def stem(title: str) -> str:
+    """The variable that a column is of: `texture` for `texture=carpet`."""
+    return title.partition("=")[0]
+
+
 def number(text: str, separator: str = ",") -> float | None:
     """A comma is a decimal mark, unless it is the file's separator."""
     if not NUMBER.fullmatch(text) or (separator == "," and "," in text):

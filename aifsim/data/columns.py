@@ -75,7 +75,9 @@ def _tree(text: str) -> ast.AST:
 
 def mentioned(entries: Iterable[Entry | None]) -> list[str]:
     """What may be the names of the columns that `entries` read."""
-    texts = [entry.value for entry in entries if entry and isinstance(entry.value, str)]
+    given = (entry.value for entry in entries if entry)
+    values = (v for each in given for v in (each.values() if isinstance(each, dict) else [each]))
+    texts = [value for value in values if isinstance(value, str)]
     return list(dict.fromkeys(name for text in texts for name in (text, *_names(_tree(text)))))
 
 

@@ -14,7 +14,7 @@ import pandas
 
 from aifsim.circuits.tape import Array
 from aifsim.data import cells
-from aifsim.data.cells import folded
+from aifsim.data.cells import folded, stem
 from aifsim.data.formats import load_file
 from aifsim.data.imported import Imported
 from aifsim.data.non_data_rows import non_data_row
@@ -45,17 +45,17 @@ class Part:
         title: str,
         names: Collection[str],
         keys: Collection[str],
-        numeric: bool,
+        numbers: Collection[str],
         encoding: str,
     ) -> Part:
-        """`title` is what messages call a DataFrame. With `numeric`, `names` hold numbers."""
+        """`title` is what messages call a DataFrame. Of `names`, `numbers` hold numbers."""
         if isinstance(data, Imported):
             title, data = data.path, data.frame
         elif isinstance(data, str | os.PathLike):
             title, data = os.fspath(data), load_file(Path(data), encoding)
             if isinstance(data, str):
                 # Text is slow to make, so pandas may read the other columns as numbers.
-                labelled, text = {*map(folded, keys if numeric else (*names, *keys))}, data.encode()
+                labelled, text = {*map(folded, {*names} - {*numbers} | {*keys})}, data.encode()
                 frame, separator = read_table(
                     title, text, {*names, *keys}, lambda column: folded(column) in labelled
                 )
@@ -91,6 +91,12 @@ class Part:
         if name not in self.names:
             return [k for k in found if self.header[k] == name] or found
         return [k for k in found if self.header[k] == name or self.header[k] not in self.names]
+
+    def _holding(self, names: Collection[str]) -> list[int]:
+        """The positions of the columns `names`, and of those with the weights of their labels."""
+        stems = {*map(folded, names)}
+        weights = [k for k, t in enumerate(self.header) if "=" in t and folded(stem(t)) in stems]
+        return [position for name in names for position in self.positions(name)] + weights
 
     def column(self, name: str) -> Any:
         positions = self.positions(name)
@@ -148,7 +154,7 @@ class Part:
         titled = {position for position, title in enumerate(self.header) if title}
         if not rule and len(titled) == 1:  # there an empty row is how a missing reading is saved
             return self.only(before_last)
-        if not rule and titled <= {k for name in variables for k in self.positions(name)}:
+        if not rule and titled <= {*self._holding(variables)}:
             for row in rows[before_last[rows] & (rows > kept.argmax())][:1]:
                 raise DataError(
                     f"{self.place(row)}: this row has only separators. Say whether such rows are "
@@ -158,7 +164,7 @@ class Part:
 
     def refuse_non_data(self, names: Collection[str], numeric: bool) -> None:
         """`names` are the columns that hold readings and actions."""
-        used = [position for name in names for position in self.positions(name)]
+        used = self._holding(names)
         if not (self.is_text and used and len(self) > 2):
             return
         rows = sorted({*range(len(self))[:_COMPARED], *range(len(self))[-_COMPARED:]})

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 import pandas
 
-from aifsim.data.cells import folded
+from aifsim.data.cells import folded, stem
 from aifsim.errors import DataError
 
 _SEPARATORS = "\t;|,"  # a name is likelier to hold a later one
@@ -18,7 +18,8 @@ _HEADER_LINES = 20  # searched for the header, below any title
 
 def _merit(line: bytes, names: Collection[str]) -> tuple[int, int]:
     cells = [folded(cell.strip(' "')) for cell in re.split(f"[{_SEPARATORS}]", line.decode())]
-    return len({*cells} & {*map(folded, names)}), sum(cell[:1].isalpha() for cell in cells)
+    known = {*cells, *(stem(cell).strip() for cell in cells)} & {*map(folded, names)}
+    return len(known), sum(cell[:1].isalpha() for cell in cells)
 
 
 def read_table(

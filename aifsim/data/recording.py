@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -24,12 +25,14 @@ def blank(like: Array, ticks: int) -> Array:
     return np.full((ticks, like.shape[1]), math.nan if like.dtype.kind == "f" else -1, like.dtype)
 
 
-def for_agents(model: TimedModel, readings: Array) -> Array:
-    """(tick, modality) readings in which a missing label is -1, even beside numbers."""
-    if readings.dtype.kind != "f" or not isinstance(model, Model):
+def for_agents(model: TimedModel, data: Recording) -> Array:
+    """(tick, row): the readings as `model` lays them out, in which a missing label is always -1."""
+    readings = data.readings
+    if not isinstance(model, Model) or not model.is_graded or model.is_number.all():
         return readings
-    labelled = np.array([not modality.is_number for modality in model.modalities])
-    return np.where(np.isnan(readings) & labelled, -1.0, readings)
+    readings = np.where(np.isnan(readings) & ~model.is_number, -1.0, readings)
+    absent = {name: np.zeros((len(data), model.variables[name].size)) for name in model.weighted}
+    return np.hstack([readings, *(data.weights.get(name, none) for name, none in absent.items())])
 
 
 @attrs.frozen(eq=False)
@@ -51,6 +54,8 @@ class Recording:
     by: tuple[str, ...] = ()  # the columns that told subjects apart
     # If a row is a whole trial, which controls each of its ticks has: (tick of a row, control).
     due: Array | None = None
+    # The (tick, label) weights of each modality that has any. They are 0 at a tick with none.
+    weights: Mapping[str, Array] = attrs.Factory(dict)
 
     def __len__(self) -> int:
         return len(self.readings)
@@ -70,6 +75,14 @@ class Recording:
             return f"tick {tick}"
         row = int(np.abs(self.row_ticks - tick - 0.1).argmin()) // self.ticks_per_row
         return f"{self.sheet.place(row)} (tick {tick - self.starts[self.starts <= tick][-1]})"
+
+    def is_read(self, model: TimedModel, ticks: Any = slice(None)) -> Array:
+        """(tick, modality): which have a reading of any kind at `ticks`."""
+        read = ~is_missing(self.readings[ticks])
+        for k, modality in enumerate(model.modalities if self.weights else ()):
+            if (weights := self.weights.get(getattr(modality, "name", ""))) is not None:
+                read[..., k] |= weights[ticks].any(axis=-1)
+        return read
 
     def flags(self, ticks: Array) -> Array:
         column = np.zeros((len(self), 1), np.int32)
@@ -152,6 +165,7 @@ class Recording:
             self,
             readings=np.insert(self.readings, before, blank(self.readings, 1), axis=0),
             actions=np.insert(self.actions, before, blank(self.actions, 1), axis=0),
+            weights={k: np.insert(w, before, 0.0, axis=0) for k, w in self.weights.items()},
             until=None if self.until is None else np.insert(self.until, before, -1, axis=0),
             starts=moved(self.starts),
             sequences={
@@ -171,11 +185,7 @@ def require_actions(recording: Recording, model: TimedModel) -> None:
     missing[recording.ends] = False
     for tick, column in np.argwhere(missing) if missing.any() else ():
         if isinstance(model, Model):
-            sensed = (
-                m
-                for m, cell in zip(model.modalities, recording.readings[tick + 1], strict=True)
-                if not is_missing(cell)
-            )
+            sensed = itertools.compress(model.modalities, recording.is_read(model, tick + 1))
             if not any(
                 names[column] in model.tables[v.name].reads("control")
                 for v in (*model.factors, *sensed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -63,10 +63,10 @@ class Sheet:
     """The data in `source`: a file, a DataFrame, or a list of them, one after another.
 
     `names` are the columns that the caller wants, and a header is the line that has most of them.
-    `keys` are optional columns. With `numeric`, `names` hold numbers. `settings` are a spec's
-    [data], for its `encoding`, `empty_rows` and `missing`. Names and labels match whatever their
-    letter case and surrounding spaces, where that is unambiguous. Errors name the row and column.
-    The added column `file` has each file's name.
+    `keys` are optional columns. `numeric` is those of `names` that hold numbers, or true for all.
+    `settings` are a spec's [data], for its `encoding`, `empty_rows` and `missing`. Names and labels
+    match whatever their letter case and surrounding spaces, where that is unambiguous. Errors name
+    the row and column. The added column `file` has each file's name.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Sheet:
         source: Data,
         names: Iterable[str],
         keys: Iterable[str] = (),
-        numeric: bool = False,
+        numeric: bool | Collection[str] = False,
         settings: DataSettings | None = None,
     ) -> None:
         from aifsim.data.part import Part
@@ -84,9 +84,10 @@ class Sheet:
         if not sources:
             raise DataError("the list of data is empty. Give at least one file.")
         keys, parts = list(keys), []
+        numbers = names * numeric if isinstance(numeric, bool) else numeric
         for k, each in enumerate(sources):
             title = f"table {k + 1} of the data" if len(sources) > 1 else "the data"
-            part = Part.read(each, title, names, keys, numeric, settings.encoding)
+            part = Part.read(each, title, names, keys, numbers, settings.encoding)
             parts.append(part.with_empty_rows(settings.empty_rows, names))
             if not len(parts[-1]):
                 raise DataError(f"{part.source}: there are no rows of data.")
@@ -99,7 +100,7 @@ class Sheet:
         for column in filter(None, settings.missing):
             parts[0].column(column)
         if not settings.where:
-            self.refuse_non_data(names, numeric)
+            self.refuse_non_data(names, {*names} <= {*numbers})
 
     def refuse_non_data(self, names: Sequence[str], numeric: bool) -> None:
         """Refuses units, totals and notes, by the columns `names`, which may be `numeric`."""
@@ -142,6 +143,12 @@ class Sheet:
         fewer._parts = [part.only(mask) for part, mask in zip(self._parts, masks, strict=True)]
         fewer.kept = np.arange(sum(map(len, self._whole)))[self.kept][kept]
         return fewer
+
+    def changed(self, change: Callable[[Part], Part]) -> Sheet:
+        """A copy in which each file or DataFrame has had the `change`, which keeps its rows."""
+        other = copy.copy(self)
+        other._parts = list(map(change, self._parts))
+        return other
 
     def without_cells(self) -> Sheet:
         """A copy that can only name rows. Cells may hold anything, and need not travel."""

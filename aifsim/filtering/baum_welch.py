@@ -1,9 +1,11 @@
 """Baum-Welch: maximum-likelihood tables by expectation and maximisation.
 
 The E step is forward-backward, which adds up each table's expected counts n over the ticks. The
-M step sets P(value | parents) = n(parents, value) / Σ n(parents, ·).
+M step sets P(value | parents) = n(parents, value) / Σ n(parents, ·). For a number it sets the
+mean and standard deviation to those of the readings, each weighted by the probability of the case.
 """
 
+import math
 from collections.abc import Iterable
 
 import attrs
@@ -13,13 +15,17 @@ from aifsim.circuits.tape import Array
 from aifsim.data.recording import Recording
 from aifsim.errors import DataError
 from aifsim.filtering.discrete import Exact
+from aifsim.filtering.expected_counts import counted_shape
 from aifsim.model.dynamic import Model
+from aifsim.model.readings import LEAST_SD
 from aifsim.model.table import Table
 from aifsim.wording import suggest
 
 _STARTS, _FINALISTS = 12, 3  # of a search from a symmetric start
 _TRIAL_STEPS = 15  # that every start gets; a call for fewer wants single steps, and no search
 _BETTER = 1e-3  # in log likelihood, for another start to replace the given one
+# Of the readings' overall sd. A case that has just one reading would have an sd of 0.
+_NARROWEST = 1e-6
 
 
 def chosen_tables(model: Model, names: Iterable[str]) -> dict[str, Table]:
@@ -36,6 +42,22 @@ def chosen_tables(model: Model, names: Iterable[str]) -> dict[str, Table]:
     return chosen or known
 
 
+def _maximised(table: Table, counts: Array) -> Array:
+    """The cells under which the expected `counts` are likeliest. An unseen case keeps its row."""
+    old, is_number = table.array(), table.variable.is_number
+    totals = counts[..., :1] if is_number else counts.sum(axis=-1, keepdims=True)
+    if not totals.any():
+        return old
+    new = counts / np.where(totals > 1e-250, totals, 1.0)
+    if is_number:  # the moments are about the old mean
+        means, variances = old[..., 0] + new[..., 1], (new[..., 2] - new[..., 1] ** 2).clip(0)
+        shares = totals[..., 0] / totals.sum()
+        overall = (shares * (variances + (means - (shares * means).sum()) ** 2)).sum()
+        least = max(_NARROWEST * (math.sqrt(overall) or np.abs(means).max() or 1.0), LEAST_SD)
+        new = np.stack([means, np.sqrt(variances).clip(least)], axis=-1)
+    return np.where(totals > 1e-250, new, old)
+
+
 @attrs.define(eq=False)
 class Ascent:
     """The steps from one start."""
@@ -49,17 +71,14 @@ class Ascent:
         """Goes on until it has taken `steps` in all, or one gains less than `tolerance`."""
         while not self.settled and len(self.history) <= steps:
             for name, cells in self.counts.items():
-                table, totals = self.tables[name], cells.sum(axis=-1, keepdims=True)
-                # A case that never occurs keeps its row.
-                new = np.where(totals > 0, cells / np.where(totals > 0, totals, 1.0), table.array())
-                self.tables[name] = Table.from_dense(table.variable, table.parents, new)
+                table = self.tables[name]
+                self.tables[name] = Table.from_dense(
+                    table.variable, table.parents, _maximised(table, cells)
+                )
             logs, _, counts = Exact(self._in(model)).smooth(data, list(self.tables.values()))
             for name, table in self.tables.items():
-                old = table.array()
-                self.counts[name], counts = (
-                    counts[: old.size].reshape(old.shape),
-                    counts[old.size :],
-                )
+                cells, counts = np.split(counts, [math.prod(shape := counted_shape(table))])
+                self.counts[name] = cells.reshape(shape)
             self.history.append(float(logs.sum()))
             self.settled = len(self.history) > 1 and self.history[-1] - self.history[-2] < tolerance
         return self
@@ -75,6 +94,9 @@ class Ascent:
 
 def _changes(before: Table, after: Table, counts: Array) -> list[bytes]:
     """Each row that the data bear on, sorted, as it began and as it is."""
+    if before.variable.is_number:
+        rows = np.concatenate([before.array(), after.array()], axis=-1)[counts[..., 0] > 0]
+        return [row.tobytes() for row in rows.astype(np.float32)]
     old, new = (np.sort(t.array()).reshape(-1, t.variable.size) for t in (before, after))
     free = (counts.reshape(old.shape).sum(axis=1) > 0) & (new[:, -1] < 1 - 1e-9)
     return [row.tobytes() for row in np.hstack([old, new])[free].round(9)]
@@ -96,9 +118,15 @@ def _is_symmetric(model: Model, start: dict[str, Table], ascent: Ascent) -> bool
     return any(f in read - told for f in model.factors) or len(set(rows)) < len(rows)
 
 
-def _perturbed(table: Table, random: np.random.Generator) -> Table:
-    """Zeros stay, so the structure does."""
+def _perturbed(table: Table, model: Model, data: Recording, random: np.random.Generator) -> Table:
+    """Zeros stay, so the structure does. A number's means are some of its readings."""
     cells = table.array()
+    if table.variable.is_number:
+        readings = data.readings[:, model.modalities.index(table.variable)]
+        if len(readings := readings[~np.isnan(readings)]) and np.ptp(readings):
+            means = random.choice(readings, cells.shape[:-1])
+            cells = np.stack([means, np.full(means.shape, readings.std() / 2)], axis=-1)
+        return Table.from_dense(table.variable, table.parents, cells)
     cells = cells * random.gamma(1.5, size=cells.shape)
     return Table.from_dense(table.variable, table.parents, cells / cells.sum(-1, keepdims=True))
 
@@ -117,7 +145,7 @@ def baum_welch(
         return given
     random = np.random.default_rng(seed)
     others = [
-        Ascent({name: _perturbed(table, random) for name, table in start.items()}).climb(
+        Ascent({name: _perturbed(t, model, data, random) for name, t in start.items()}).climb(
             model, data, _TRIAL_STEPS, tolerance
         )
         for _ in range(_STARTS)

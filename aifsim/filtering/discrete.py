@@ -14,6 +14,7 @@ from aifsim.circuits.tape import Array
 from aifsim.circuits.tensors import Ring
 from aifsim.data.recording import Recording
 from aifsim.errors import ImpossibleError, LimitError
+from aifsim.filtering.expected_counts import counted_shape
 from aifsim.filtering.scan import scan
 from aifsim.filtering.steps import Steps
 from aifsim.filtering.underflow import precise
@@ -98,20 +99,23 @@ class Exact:
         self, data: Recording, joints: bool, marginals: bool
     ) -> tuple[Ring, Array, Array, Array]:
         """With probabilities, and again with logs if any came near to underflow."""
-        watched = (
-            joints
-            or len(self.model.factors) == 1
-            or 8 * len(data) * self.model.joint_states < 2**29
-        )
+        model = self.model
+        # With numbers or weights the step itself watches for that. Else the joints tell.
+        extra = not model.is_graded and len(model.factors) != 1
+        watched = joints or not extra or 8 * len(data) * model.joint_states < 2**29
         ring = Ring.GUARDED if watched else Ring.LOG_PLUS
-        logs, kept, rows = self._forward(
-            data, ring, joints or (watched and len(self.model.factors) != 1), marginals
-        )
-        if watched and not _is_precise(kept if kept.size else rows, logs):
+        logs, kept, rows = self._forward(data, ring, joints or (watched and extra), marginals)
+        if watched and not self._is_precise(kept if kept.size else rows, logs):
             del kept
             logs, kept, rows = self._forward(data, ring := Ring.LOG_PLUS, joints, marginals)
         self._refuse_impossible(data, logs)
         return ring, logs, kept, rows
+
+    def _is_precise(self, beliefs: Array, log_evidence: Array) -> bool:
+        if not self.model.is_graded:
+            return _is_precise(beliefs, log_evidence)
+        first = self._program(Ring.GUARDED, "initial")()[0]
+        return not math.isnan(log_evidence.min()) and bool(precise(first).all())
 
     def _refuse_impossible(self, data: Recording, logs: Array) -> None:
         if logs.min() > -math.inf:
@@ -122,9 +126,8 @@ class Exact:
         trial = attrs.evolve(
             data, readings=readings, actions=data.actions[start : tick + 1], starts=np.zeros(1, int)
         )
-        readings[-1] = -1
         for column, modality in enumerate(self.model.modalities):
-            readings[-1, column] = data.readings[tick, column]
+            readings[-1] = self.model.up_to(data.readings[tick], column + 1)
             if self._forward(trial, Ring.LOG_PLUS, False, False)[0][-1] == -math.inf:
                 index = readings[-1, column]
                 cause = (
@@ -157,7 +160,7 @@ class Exact:
             first,
         ]
         ones = np.full(self.model.joint_states, ring.one)
-        cells = sum(table.array().size for table in counted)
+        cells = sum(math.prod(counted_shape(table)) for table in counted)
         counts = scan(
             program, ones, ones, _agreement(ring), inputs, [marginals], reverse=True, totals=cells
         )
@@ -185,7 +188,7 @@ class Exact:
     def transition_matrix(self, action: Array) -> Array:
         """(next joint state, joint state) under one action."""
         model, program = self.model, self._program(Ring.PLAIN, "forward", False, False, False)
-        unseen = np.full((len(model.modalities), 1), -1, np.int32)
+        unseen = model.no_readings
         return program(np.eye(model.joint_states), unseen, action, action, unseen[:0])[0]
 
     def initial(self) -> Array:

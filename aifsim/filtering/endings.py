@@ -25,7 +25,7 @@ def _evidence(model: Model, data: Recording, outcomes: Array) -> list[Array]:
     firsts = np.array([span.start for span in data.sequences.values()])
     sequences = np.searchsorted(firsts, ticks, "right") - 1
     within = ticks - data.starts[trials], trials - trials[firsts][sequences]
-    readings = for_agents(model, data.readings).T
+    readings = for_agents(model, data).T
     return model.ending.evidence(readings, *(a[None] for a in (*within, outcomes)))
 
 
@@ -55,7 +55,7 @@ def with_endings(model: Model, data: Recording) -> Recording:
 def as_inferred(model: Model, data: Recording) -> Recording:
     """With the readings of `model.inferred`."""
     if not model.ending:
-        return data
+        return attrs.evolve(data, readings=for_agents(model, data))
     outcomes = np.full(len(data), UNKNOWN) if data.until is None else data.until[:, 0]
     return attrs.evolve(data, readings=np.ascontiguousarray(_evidence(model, data, outcomes)[0].T))
 

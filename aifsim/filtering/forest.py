@@ -65,6 +65,11 @@ class Forest:
                     best[other] = overlap, index
         return parents
 
+    @property
+    def is_projected(self) -> bool:
+        """Whether a belief on it is only the projection of a joint onto several clusters."""
+        return len(self.clusters) > 1 and not self.groups
+
     def holder(self, scope: Collection[Hashable]) -> int | None:
         """The smallest cluster that has all of `scope`."""
         if not scope:

@@ -4,21 +4,28 @@
     conditioning   q(s) = p(s) · Πₘ Aₘ(oₘ | s, u) / Z,  where ln Z is the log evidence
 
 With one cluster of all the factors it is exact, and works in any ring; so it is with one for each
-independent group. Otherwise each result is projected onto the clusters, in `Ring.GUARDED`.
+independent group. Otherwise each result is projected onto the clusters, in `Ring.GUARDED`; or
+conditioned in logs, which a density needs.
 """
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import attrs
 
 from aifsim.circuits.elimination import Elimination
+from aifsim.circuits.kernel.codes import TINY
 from aifsim.circuits.ordering import find_order
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tensors import Dim, Ring, Tensor, contract
 from aifsim.filtering.forest import Belief, Forest
 from aifsim.filtering.prediction import Prediction
 from aifsim.model.dynamic import Model
+from aifsim.model.readings import Reading
+from aifsim.model.table import Table
 
 _EXTREME = -170.0  # the log of a likelihood so small that two of them risk underflow
 _ABSORBED_CELLS = 2**20  # readings that span clusters go in together while this is enough
@@ -32,6 +39,18 @@ def with_actions(
     """`tensors`, and the weights of each control that they read or that is in `keep`."""
     read = {*keep, *(dim for tensor in tensors for dim in tensor.dims)}
     return [*tensors, *(weights for name, weights in actions.items() if name in read)]
+
+
+class Likelihoods(NamedTuple):
+    """The likelihood of a tick's readings: the product of `tensors`, times exp(`log_scale`)."""
+
+    tensors: list[Tensor]
+    log_scale: Rows | None  # None where all the readings are labels
+
+
+def _positive_exp(logs: Rows) -> Rows:
+    """As `Ring.GUARDED` has it: 0 only for -inf, and otherwise at least 1e-300."""
+    return (logs > -math.inf).choose(logs.exp().maximum(TINY), 0.0)
 
 
 class ForwardStep:
@@ -80,27 +99,60 @@ class ForwardStep:
         over = self.prediction(belief, actions).over
         return Belief(belief.forest, [over(cluster) for cluster in belief.forest.clusters])
 
-    def likelihoods(self, readings: Mapping[str, Rows], actions: Actions) -> list[Tensor]:
-        """Tables over factors, whose product is the probability of the modalities' `readings`.
+    def likelihoods(self, readings: Mapping[str, Reading], actions: Actions) -> Likelihoods:
+        """Tables over factors that give the likelihood of the modalities' `readings`.
 
-        `actions` are those that led to them. A missing reading, -1, has the probability 1.
+        `actions` are those that led to them. A missing reading has the likelihood 1.
         """
-        pieces = []
-        for name, reading in readings.items():
-            for piece in self._model.tables[name].likelihoods(reading, self._numbers, self._ring):
-                for control in [dim for dim in piece.dims if dim in actions]:
-                    others = set(piece.dims) - {control}
-                    piece = contract(piece, actions[str(control)], others, self._ring)
-                pieces.append(piece)
-        return pieces
+        ring, pieces, scales = self._ring, [], []
+        graded: dict[Hashable, list[Table]] = {}
+        for table in map(self._model.tables.__getitem__, readings):
+            if table.is_graded(readings[table.name]):
+                graded.setdefault(table.tree.key, []).append(table)
+            else:
+                pieces += table.likelihoods(readings[table.name], self._numbers, ring)
+        # The likeliest leaf gets 1, so neither a sharp sensor nor an outlier leaves the floats.
+        for tables in graded.values():
+            columns = (t.column(readings[t.name], self._numbers, Ring.LOG_PLUS) for t in tables)
+            logs = functools.reduce(operator.add, columns)
+            if all(table.variable.is_number for table in tables):  # no density is 0
+                scales.append(logs.max())
+                plain = (logs - scales[-1]).exp().maximum(TINY)
+            else:
+                scales.append(logs.max().maximum(-1e300))
+                plain = _positive_exp(logs - scales[-1])
+            pieces += tables[0].spread(logs - scales[-1] if ring.on_logs else plain, ring)
+        for index, piece in enumerate(pieces):
+            for control in [dim for dim in piece.dims if dim in actions]:
+                piece = contract(piece, actions[str(control)], set(piece.dims) - {control}, ring)
+            pieces[index] = piece
+        return Likelihoods(pieces, self._circuit.join(scales).sum() if scales else None)
 
     def conditioned(self, prior: Belief, likelihoods: Sequence[Tensor]) -> tuple[Belief, Rows]:
         """Bayes' rule on `prior` and `likelihoods`: the posterior, and the log evidence ln Z.
 
-        That is -inf for impossible readings. With linked clusters it tells no more than that.
+        That is -inf for impossible readings. With linked clusters it tells no more than that, and
+        the beliefs are probabilities in any ring.
         """
+        if self._ring != Ring.LOG_PLUS or not self._model.is_number.any():
+            return self._conditioned(prior, likelihoods)
+        # An outlier gives every possible state a huge log, beside which the rest would round away.
+        pieces, tops = [], [piece.rows() for piece in likelihoods if not piece.dims]
+        for piece in (piece for piece in likelihoods if piece.dims):
+            logs, scope = piece.rows(), tuple(map(str, piece.dims))
+            if prior.forest.is_projected:
+                possible = prior.over(scope).rows(scope) > 0.0
+            else:
+                cells = Elimination(prior.covering(scope, self._ring), scope, self._ring).result
+                possible = cells.rows(scope) > -math.inf
+            tops.append(possible.choose(logs, -math.inf).reshape(-1).max().maximum(-1e300))
+            pieces.append(Tensor.of(self._circuit, possible.choose(logs - tops[-1], 0.0), scope))
+        posterior, log_evidence = self._conditioned(prior, pieces)
+        return posterior, self._circuit.join([log_evidence, *tops]).sum()
+
+    def _conditioned(self, prior: Belief, likelihoods: Sequence[Tensor]) -> tuple[Belief, Rows]:
         forest = prior.forest
-        if len(forest.clusters) > 1 and not forest.groups:
+        if forest.is_projected:
             return self._projected(prior, likelihoods)
         ring, posteriors = self._ring, []
         pieces = [prior.settled(piece, ring) for piece in likelihoods]
@@ -126,9 +178,9 @@ class ForwardStep:
             holder = belief.forest.holder(piece.dims)
             (across if holder is None else inside[holder]).append(piece)
         groups = self._grouped(belief.forest, across)
-        belief, log_evidence = _absorbed(belief, inside, groups[0])
+        belief, log_evidence = _absorbed(belief, inside, groups[0], self._ring)
         for group in groups[1:]:
-            belief, more = _absorbed(belief, [[] for _ in inside], group)
+            belief, more = _absorbed(belief, [[] for _ in inside], group, self._ring)
             log_evidence = log_evidence + more
         return belief, log_evidence
 
@@ -143,21 +195,26 @@ class ForwardStep:
 
 
 def _absorbed(
-    belief: Belief, inside: list[list[Tensor]], across: list[Tensor]
+    belief: Belief, inside: list[list[Tensor]], across: list[Tensor], ring: Ring
 ) -> tuple[Belief, Rows]:
     """The belief times the likelihoods, projected onto the clusters; and ln Z, rescaled."""
-    forest, potentials, ring = belief.forest, [], Ring.GUARDED
+    forest, potentials = belief.forest, []
     for index, (cluster, pieces) in enumerate(zip(forest.clusters, inside, strict=True)):
         potential = belief.conditional(index)
-        for piece in (piece for piece in pieces if piece.shrinkage < _EXTREME):
+        potential = potential.within(ring) if ring.on_logs else potential
+        extreme = [piece for piece in pieces if piece.shrinkage < _EXTREME and not ring.on_logs]
+        for piece in extreme:
             # Magnified, and straight onto the belief, it stays clear of the smallest floats.
             magnified = Tensor.of(piece.circuit, piece.rows() * math.exp(-2 * _EXTREME), piece.dims)
             potential = contract(potential, magnified, cluster, ring).normalised(ring)[0]
-        usual = [piece for piece in pieces if piece.shrinkage >= _EXTREME]
+        usual = [piece for piece in pieces if piece not in extreme]
         potentials.append(Elimination([*usual, potential], cluster, ring).result)
     whole = Elimination([*potentials, *across], (), ring)
     joints = [
         whole.posterior(potential, cluster).normalised(ring, cluster)[0]
         for potential, cluster in zip(potentials, forest.clusters, strict=True)
     ]
-    return Belief(forest, joints), whole.result.rows().log()
+    if not ring.on_logs:
+        return Belief(forest, joints), whole.result.rows().log()
+    joints = [Tensor.of(joint.circuit, _positive_exp(joint.rows()), joint.dims) for joint in joints]
+    return Belief(forest, joints), whole.result.rows()

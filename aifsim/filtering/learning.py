@@ -18,6 +18,7 @@ from aifsim.filtering.forward import Actions, ForwardStep, with_actions
 from aifsim.filtering.prediction import next_axis
 from aifsim.filtering.underflow import decoded, has_lost_digits, precise
 from aifsim.model.dynamic import Learned, Model
+from aifsim.model.readings import Reading, is_read
 from aifsim.model.table import Table
 from aifsim.roles.interfaces import Batch, Inference, State
 
@@ -73,10 +74,10 @@ class Learner:
         counts = {item: item.counts.rows(numbers) for item in model.learned}
         origins = {item: circuit.rows(self._identity(item)) for item in self._origins}
         self._start = circuit.compile(*self._outputs(numbers, counts, origins))
-        readings = Circuit().input(len(model.modalities))
+        informed = self._informed(model.readings(circuit := Circuit()), circuit)
         # Tracing back to the first state takes every tick, with readings or without.
-        informed = readings.circuit.join([readings, 0.0 if self._origins else -1.0]).max()
-        self._uninformed = readings.circuit.compile(informed < 0.0, integers=[0])
+        uninformed = informed.maximum(float(bool(self._origins))) < 1.0
+        self._uninformed = circuit.compile(uninformed, integers=[0])
         try:
             self._perceive, self._reads = self._compile_perceive(Ring.PLAIN)
         except LimitError as error:
@@ -155,6 +156,11 @@ class Learner:
     def _in_logs(self) -> Program:
         return self._compile_perceive(Ring.LOG_PLUS)[0]
 
+    def _informed(self, readings: Mapping[str, Reading], circuit: Circuit) -> Rows:
+        """1 unless all the `readings` are missing."""
+        flags = (is_read(modality, readings[modality.name]) for modality in self._model.modalities)
+        return circuit.join([0.0, *flags]).max()
+
     def _sizes(self, names: tuple[str, ...]) -> tuple[int, ...]:
         return tuple(self._model.variables[name].size for name in names)
 
@@ -198,16 +204,16 @@ class Learner:
         """
         model, circuit = self._model, Circuit(unoptimised=ring.on_logs)
         numbers, counts, origins, actions, live = self._inputs(circuit)
-        readings = model.indices(circuit, model.modalities)
+        readings = model.readings(circuit)
         clock, last = circuit.input(1)[0], circuit.input(1)[0]
         controls = ForwardStep(model, numbers, ring).weights(actions)
         tick = _Tick(model, self._inference, numbers, controls, ring)
-        informed = circuit.join([0.0, *(reading > -1.0 for reading in readings.values())]).max()
+        informed = self._informed(readings, circuit)
         for item in model.learned:
             table = item.table
             if item.kind == "likelihood":
                 evidence = tick.likelihood_counts(table, readings[table.name])
-                due = readings[table.name] > -1.0
+                due = is_read(table.variable, readings[table.name])
             elif item.kind == "transition":
                 evidence, due = tick.transition_counts(table), informed * (clock > 0.0)
             elif item.kind == "initial":
@@ -248,10 +254,12 @@ class _Tick:
             self.joints[when, scope] = Tensor.of(circuit, cells, scope)
         return self.joints[when, scope]
 
-    def _counts(self, table: Table, posterior: list[Tensor], reading: Rows | None = None) -> Rows:
+    def _counts(
+        self, table: Table, posterior: list[Tensor], reading: Reading | None = None
+    ) -> Rows:
         ring = self._ring  # probabilities are normalised later, once they are masked
         return expected_counts(
-            table, posterior, self._actions, ring, reading, normalise=ring.on_logs
+            table, posterior, self._actions, ring, reading, self._numbers, normalise=ring.on_logs
         )
 
     def _pairs(self, cluster: tuple[str, ...]) -> list[Tensor]:
@@ -261,7 +269,7 @@ class _Tick:
         moves = [table.tensor(self._numbers, next_axis(table.name)) for table in tables]
         return [self._joint("previous", parents), *(move.within(self._ring) for move in moves)]
 
-    def likelihood_counts(self, table: Table, reading: Rows) -> Rows:
+    def likelihood_counts(self, table: Table, reading: Reading) -> Rows:
         belief = self._joint("posterior", (parent.name for parent in table.parents))
         return self._counts(table, [belief], reading)
 

@@ -13,10 +13,11 @@ from aifsim.circuits.program import Program
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tensors import Dim, Listed, Ring, Tensor, contract
 from aifsim.errors import LimitError
-from aifsim.filtering.expected_counts import expected_counts
+from aifsim.filtering.expected_counts import counted_shape, expected_counts
 from aifsim.filtering.forest import Forest
 from aifsim.filtering.forward import Actions, ForwardStep, with_actions
 from aifsim.filtering.prediction import next_axis
+from aifsim.filtering.underflow import has_lost_digits
 from aifsim.model.dynamic import Model
 from aifsim.model.numbers import Quantity
 from aifsim.model.table import Table
@@ -80,15 +81,26 @@ class Steps:
 
         It conditions and then predicts. The filtered joint and its marginals are given if asked
         for. In `Ring.MAX_PLUS` this is the forward step of Viterbi's algorithm.
+
+        A density often leaves a posterior with cells too small for a float, which does no harm
+        while the next prior has none. Where it has, the log evidence in `Ring.GUARDED` is NaN.
         """
         step, prior = self._step, self._forest.read(self.circuit)
-        readings = self.model.indices(self.circuit, self.model.modalities)
+        readings = self.model.readings(self.circuit)
         applied, actions = step.read_actions(), step.read_actions()
         last = self.circuit.input(int(resets))
-        posterior, log_evidence = step.conditioned(prior, step.likelihoods(readings, applied))
+        likelihoods, log_scale = step.likelihoods(readings, applied)
+        posterior, log_evidence = step.conditioned(prior, likelihoods)
         (following,) = step.predicted(posterior, actions).rows()
         if resets:
             following = last[0].choose(step.initial(self._forest).rows()[0], following)
+        if log_scale is not None:
+            lost, log_evidence = (
+                has_lost_digits(following.reshape(-1), -log_evidence),
+                log_evidence + log_scale,
+            )
+            if self.ring == Ring.GUARDED:
+                log_evidence = lost.choose(math.nan, log_evidence)
         outputs = posterior.rows() * joints, self._marginals(posterior.joints[0]) * marginals
         return self.circuit.compile([following], log_evidence, *outputs)
 
@@ -100,13 +112,11 @@ class Steps:
         expected counts so far of each cell of `counted`, which alone need the joint before.
         """
         model, circuit, ring = self.model, self.circuit, self.ring
-        sizes = [
-            table.variable.size * math.prod(p.size for p in table.parents) for table in counted
-        ]
+        sizes = [math.prod(counted_shape(table)) for table in counted]
         message, *counts = circuit.inputs([model.joint_states, *sizes])
         filtered = self._joint()
         before = circuit.input(model.joint_states * bool(counted))
-        readings = model.indices(circuit, model.modalities)
+        readings = model.readings(circuit)
         applied = self._step.read_actions()
         first = circuit.input(int(resets or bool(counted)))
         smoothed, log_total = contract(filtered, self._joint(message), self.names, ring).normalised(
@@ -118,15 +128,17 @@ class Steps:
             if ring.on_logs
             else smoothed.rows() / filtered.rows()
         )
-        ahead = self._product(
-            [self._joint(ratio), *self._step.likelihoods(readings, applied)], self.names, {}
-        ).renamed(self._later)
+        likelihoods = self._step.likelihoods(readings, applied).tensors
+        ahead = self._product([self._joint(ratio), *likelihoods], self.names, {}).renamed(
+            self._later
+        )
         earlier = self._product(
             [ahead, *self._transitions(), *self._ones()], self.names, applied
         ).rows(self.names)
         for index, table in enumerate(counted):
             if table.variable.role == "modality":
-                gain = expected_counts(table, [smoothed], applied, ring, readings[table.name])
+                seen = readings[table.name], self._nothing
+                gain = expected_counts(_fixed(table), [smoothed], applied, ring, *seen)
             elif table is model.priors[table.name]:
                 opening = [smoothed.renamed(self._later)]
                 gain = expected_counts(table, opening, applied, ring) * first[0]

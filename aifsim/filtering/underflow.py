@@ -12,7 +12,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -31,7 +31,13 @@ _CHECKED_ROWS = 32  # cells that one lane of the check takes, to share the cost 
 _FEW_CELLS = 2**10  # are checked in less time than Python takes to call a second program
 _NO_SURPRISE = np.zeros((1, 1))
 
-_Built = tuple[Sequence[Rows], Rows | None]  # a belief's parts, and any log evidence
+
+class GuardedStep(NamedTuple):
+    """A step on a belief, in a circuit."""
+
+    parts: Sequence[Rows]  # of the new belief
+    log_evidence: Rows | None = None  # if it normalises
+    log_scale: Rows | None = None  # which was taken out of the likelihoods, and so of that
 
 
 def _is_small(cells: Rows, surprise: Rows | float) -> Rows:
@@ -99,7 +105,7 @@ def may_underflow(model: Model, at_start: bool = False) -> bool:
 
     def least(table: Table) -> float:
         """The log of its least positive entry, under any mixture of missing actions."""
-        if table.leaves.varies:
+        if table.leaves.varies or table.variable.is_number or table.name in model.weighted:
             return -math.inf
         shares = [p.size for p in table.parents if p.role == "control"]
         return math.log(table.leaves.positive.min()) - sum(map(math.log, shares))
@@ -118,13 +124,13 @@ def may_underflow(model: Model, at_start: bool = False) -> bool:
 class UnderflowGuard:
     """A step on an agent's joint belief that is exact at any odds, and can be taped.
 
-    `build(circuit, ring)` adds the step's inputs, beliefs first. It returns the new belief's parts
-    and, if it normalises, the log evidence. Where a cell has lost digits it is taken from the same
+    `build(circuit, ring)` adds the step's inputs, beliefs first. It returns a `GuardedStep`.
+    Where a cell has lost digits it is taken from the same
     step in logs, so no lane depends on another. With `needed` false the step runs on probabilities
     alone, and a possible value stays at 1e-300 or more.
     """
 
-    def __init__(self, build: Callable[[Circuit, Ring], _Built], needed: bool) -> None:
+    def __init__(self, build: Callable[[Circuit, Ring], GuardedStep], needed: bool) -> None:
         self._build, self._needed = build, needed
         self._plain = _compiled(step := build(Circuit(), Ring.GUARDED))
         is_few = needed and sum(part.ids.size for part in step[0]) <= _FEW_CELLS
@@ -133,7 +139,7 @@ class UnderflowGuard:
     @functools.cached_property
     def _checking(self) -> Program:
         assert self._small_step
-        parts, log_evidence = self._small_step
+        parts, log_evidence, _ = self._small_step
         with self._lock:  # this adds to the step's circuit
             surprise = 0.0 if log_evidence is None else -log_evidence
             lost = has_lost_digits(parts[0].circuit.join(parts), surprise)
@@ -149,11 +155,11 @@ class UnderflowGuard:
         If the step normalises, it is followed by the surprise, -ln Z, and flags where Z is 0.
         """
         if not self._needed:
-            return self._plain(*beliefs, *others)
+            return _rescaled(self._plain(*beliefs, *others))
         if (tape := current_tape()) and tape.partial and "_in_logs" not in vars(self):
             results = self._plain(*beliefs, *others)  # few runs ever need logs, so none are built
             halt_if(precise(*results[:2], negated=True), _start_again)
-            return results
+            return _rescaled(results)
         if self._small_step and tape is None:
             *results, flags = self._checking(*beliefs, *others)
         else:
@@ -166,16 +172,31 @@ class UnderflowGuard:
                 _mender()(_folded(cells), _folded(logs), surprise, into=[_folded(cells)])
                 if notes:
                     _surprise_mender()(surprise, notes[0], into=[surprise])
+        return _rescaled(results)
+
+
+@functools.cache
+def _difference() -> Program:
+    circuit = Circuit()
+    return circuit.compile(circuit.input(1) - circuit.input(1))
+
+
+def _rescaled(results: list[Array]) -> list[Array]:
+    """With the surprise of the true likelihoods, if a log scale follows the flags."""
+    if len(results) < 4:
         return results
+    belief, surprise, impossible, log_scale = results
+    return [belief, _difference()(surprise, log_scale)[0], impossible]
 
 
 def _start_again(lane: int) -> NoReturn:
     raise UntapedError
 
 
-def _compiled(step: _Built, *flags: Rows) -> Program:
-    parts, log_evidence = step
+def _compiled(step: GuardedStep, *flags: Rows) -> Program:
+    parts, log_evidence, log_scale = step
     if log_evidence is None:
         return parts[0].circuit.compile(parts, *flags, integers=[1])
-    impossible = log_evidence.equals(-math.inf)
-    return parts[0].circuit.compile(parts, -log_evidence, impossible, *flags, integers=[2, 3])
+    scale = [] if log_scale is None else [log_scale]
+    outputs = -log_evidence, log_evidence.equals(-math.inf), *scale, *flags
+    return parts[0].circuit.compile(parts, *outputs, integers=[2, 3 + len(scale)])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas
 
 from aifsim.circuits.tape import Array
-from aifsim.data.recording import Recording, is_missing
+from aifsim.data.recording import Recording
 from aifsim.fitting.parameters import Free, changes_for, tracer_for
 from aifsim.model.dynamic import Model
 from aifsim.model.numbers import NumbersProgram
@@ -117,7 +117,7 @@ def _columns(
                 before = np.where(np.isin(read_at, recording.starts), -1, read_at - 1)
                 yield f"before(p({factor.name}={label}))", belief, before
             yield f"p({factor.name}={label})", belief, read_at
-    unread = np.asarray(is_missing(recording.readings).all(axis=1))
+    unread = np.asarray(~recording.is_read(model).any(axis=1))
     for name, cells in histories.items():
         if name == "diagnostics/surprise":
             yield "surprise", cells[:, 0], np.where(unread[read_at], -1, read_at)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -13,19 +13,31 @@ import attrs
 import numpy as np
 
 from aifsim.circuits.circuit import Circuit
+from aifsim.circuits.program import Program
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tape import Array
+from aifsim.circuits.tensors import Ring
 from aifsim.errors import DataError
 from aifsim.model.describing import Displayed
 from aifsim.model.ending import Ending
 from aifsim.model.labelled import Labelled
 from aifsim.model.numbers import Numbers, Quantity
+from aifsim.model.quadrature import Quadrature
+from aifsim.model.readings import LARGEST, Reading, SoftReading, SoftRule, as_weights
 from aifsim.model.table import Table
 from aifsim.model.variables import Label, Variable
 from aifsim.wording import suggest
 
 if TYPE_CHECKING:
     import xarray
+
+
+class UnweightedError(DataError):
+    """A reading is weights, and its modality is not among the model's `weighted`."""
+
+    def __init__(self, message: str, modality: str) -> None:
+        super().__init__(message)
+        self.modality = modality
 
 
 @attrs.frozen
@@ -69,11 +81,20 @@ class Learned:
         return f"{self.table.name}_initial" if self.kind == "initial" else self.table.name
 
 
+@attrs.frozen(eq=False)
+class Utility:
+    """What the readings of a number modality are worth, by tick. The last tick's repeats."""
+
+    expected: Table  # whose leaves are the modality's, and whose labels are ticks
+    of: Callable[[Array], Array]  # from readings to their (tick, reading) utilities
+
+
 def _number(name: str, reading: object) -> float:
-    if reading is None:
-        return math.nan
-    if not isinstance(reading, Real) or abs(reading) > 1e300:  # type: ignore[operator]
-        raise DataError(f"{name} takes a finite number, not {reading!r:.60}.")
+    if not isinstance(reading, float | Real) or not abs(reading) <= LARGEST:  # type: ignore[operator]
+        mend = " For a missing reading, give None." * (
+            isinstance(reading, Real) and reading != reading
+        )
+        raise DataError(f"{name} takes a finite number, not {reading!r:.60}.{mend}")
     return float(reading)
 
 
@@ -119,6 +140,11 @@ class Model(Displayed):
     # Whether a belief may be one that its own actions and readings cannot lead to. It is so where
     # an action may be missing within a trial, or a belief comes from another model.
     any_belief: bool = False
+    soft: Mapping[str, SoftRule] = attrs.Factory(dict)  # for the modalities that state theirs
+    # The modalities whose readings may be weights. Those take further rows, in this order.
+    weighted: tuple[str, ...] = ()
+    utilities: Mapping[str, Utility] = attrs.Factory(dict)  # of number modalities
+    quadratures: Mapping[str, Quadrature] = attrs.Factory(dict)  # of number modalities
 
     @functools.cached_property
     def ending(self) -> Ending | None:
@@ -129,6 +155,12 @@ class Model(Displayed):
     def inferred(self) -> Model:
         """As inference sees it: with added modalities that tell of a trial's end."""
         return self.ending.model if self.ending else self
+
+    def weighing(self, names: Iterable[str]) -> Model:
+        """The same model, in which the modalities `names` are `weighted` too."""
+        wanted = {*names, *self.weighted}
+        weighted = tuple(modality.name for modality in self.modalities if modality.name in wanted)
+        return self if weighted == self.weighted else attrs.evolve(self, weighted=weighted)
 
     @functools.cached_property
     def variables(self) -> dict[str, Variable]:
@@ -161,42 +193,75 @@ class Model(Displayed):
 
     @functools.cached_property
     def is_number(self) -> Array:
-        """Which modalities are numbers. If any is, all readings are float64."""
+        """Which modalities are numbers."""
         return np.array([modality.is_number for modality in self.modalities], bool)
 
     @functools.cached_property
+    def is_graded(self) -> bool:
+        """Whether a reading may be a number or weights. All readings are then float64."""
+        return bool(self.weighted or self.is_number.any())
+
+    @functools.cached_property
+    def weight_spans(self) -> dict[str, slice]:
+        """The rows of each `weighted` modality's weights, which follow the modalities' own."""
+        first, own = len(self.modalities), spans(self.variables[name] for name in self.weighted)
+        return {name: slice(first + rows.start, first + rows.stop) for name, rows in own.items()}
+
+    @functools.cached_property
     def no_readings(self) -> Array:
-        """(modality, 1): each one missing, which is -1 for a label and NaN for a number."""
-        column = np.where(self.is_number, np.nan, -1)[:, None]
-        return column if self.is_number.any() else column.astype(np.int32)
+        """(row, 1): all missing, which is -1 for a label, NaN for a number and 0 for a weight."""
+        weights = np.zeros(sum(self.variables[name].size for name in self.weighted))
+        column = np.append(np.where(self.is_number, np.nan, -1), weights)[:, None]
+        return column if self.is_graded else column.astype(np.int32)
 
     def is_read(self, readings: Array) -> Array:
-        """Which of the (…, modality) `readings` are not missing."""
-        return np.where(self.is_number, ~np.isnan(readings), readings >= 0)
+        """(…, modality): which of the (…, row) `readings` are not missing."""
+        own = readings[..., : len(self.modalities)]
+        read = np.where(self.is_number, ~np.isnan(own), own >= 0)
+        for name, rows in self.weight_spans.items():
+            read[..., self._rows["modality"][name]] |= readings[..., rows].any(axis=-1)
+        return read
+
+    def up_to(self, readings: Array, count: int) -> Array:
+        """The (…, row) `readings` of the first `count` modalities, with the others missing."""
+        own = [self._rows["modality"][n] for n in self.weighted for _ in self.variables[n].labels]
+        owners = np.append(np.arange(len(self.modalities)), own)
+        return np.where(owners < count, readings, self.no_readings[:, 0])
+
+    @functools.cached_property
+    def _rows(self) -> dict[str, dict[str, int]]:
+        groups = {"modality": self.modalities, "control": self.controls}
+        return {role: {v.name: row for row, v in enumerate(vs)} for role, vs in groups.items()}
 
     def encode(self, labels: Mapping[str, object], role: str) -> Array:
-        """`labels` by name as a (variable, 1) array of indices. One that is left out is -1.
+        """`labels` by name as a (row, 1) array of indices. One that is left out is -1.
 
         `role` is "modality" or "control", and says which variables they are of. A number stays as
-        it is, and is NaN if it is left out.
+        it is, and is NaN if it is left out. A `weighted` modality may have weights by label. Its
+        own row then has a label only if no other has any weight.
         """
-        variables = self.modalities if role == "modality" else self.controls
-        missing = (
-            self.no_readings if role == "modality" else np.full((len(variables), 1), -1, np.int32)
-        )
-        column = missing.copy()
-        if not isinstance(labels, Mapping):
-            example = {variable.name: (*variable.labels, 0.5)[0] for variable in variables[:1]}
+        rows, is_reading = self._rows[role], role == "modality"
+        column = self.no_readings.copy() if is_reading else np.full((len(rows), 1), -1, np.int32)
+        if not isinstance(labels, dict | Mapping):
+            example = {name: (*self.variables[name].labels, 0.5)[0] for name in [*rows][:1]}
             raise DataError(f"give labels by name, as in {example}.")
-        rows = {variable.name: row for row, variable in enumerate(variables)}
         for name, label in labels.items():
             if name not in rows:
                 raise DataError(f"there is no {role} {name!r}. {suggest(name, rows)}")
-            if variables[rows[name]].is_number:
+            if label is None and is_reading:
+                continue
+            if not (variable := self.variables[name]).labels:
                 column[rows[name], 0] = _number(name, label)
-            elif label is not None or role == "control":
-                if (index := variables[rows[name]].find(label)) is None:
-                    raise DataError(variables[rows[name]].unknown(label))
+            elif is_reading and (weights := as_weights(label)) is not None:
+                cells = variable.weights(weights)
+                if name not in self.weighted:
+                    raise UnweightedError(f"{name} cannot take weights here. Give one label.", name)
+                column[self.weight_spans[name], 0] = cells
+                if np.count_nonzero(cells) == 1:
+                    column[rows[name], 0] = cells.argmax()
+            elif (index := variable.find(label)) is None:
+                raise DataError(variable.unknown(label))
+            else:
                 column[rows[name], 0] = index
         return column
 
@@ -248,9 +313,62 @@ class Model(Displayed):
         rows = circuit.input(len(variables))
         return {variable.name: row for variable, row in zip(variables, rows, strict=True)}
 
-    def readings(self, circuit: Circuit) -> dict[str, Rows]:
+    def readings(self, circuit: Circuit) -> dict[str, Reading]:
         """Adds an input of readings to `circuit`, and returns each one, for `Table.column`."""
-        return self.indices(circuit, self.modalities)
+        rows = circuit.input(len(self.no_readings))
+        found: dict[str, Reading] = {m.name: rows[k] for k, m in enumerate(self.modalities)}
+        for name, span in self.weight_spans.items():
+            index, rule = rows[self._rows["modality"][name]], self.soft.get(name, "likelihood")
+            found[name] = SoftReading.of(index, rows[span], rule)
+        return found
+
+    def log_likelihoods(
+        self, readings: Array, actions: Array, numbers: Array, factors: Sequence[Variable]
+    ) -> dict[str, Array]:
+        """By modality, the (`factors`…, lane) log likelihood of its reading, of whatever kind.
+
+        `readings`, `actions` and `numbers` are as `Inference.update` gets them. `factors` include
+        all that the modalities read. A missing reading gives 0.
+        """
+        found, lanes = {}, np.arange(readings.shape[1])
+        for modality, logs in zip(self.modalities, self._columns(readings, numbers), strict=True):
+            leaves = self.tables[modality.name].tree.dense([*factors, *self.controls]).leaves
+            cases = leaves[..., *actions] if self.controls else leaves[..., None]
+            found[modality.name] = logs[cases, lanes]
+        return found
+
+    @functools.cached_property
+    def _columns(self) -> Program:
+        readings = self.readings(circuit := Circuit())
+        numbers = circuit.input(self.numbers.size)
+        return circuit.compile(
+            *(self.tables[name].column(r, numbers, Ring.LOG_PLUS) for name, r in readings.items())
+        )
+
+    def as_labels(self, modality: Variable) -> Table:
+        """The table of `modality`. A number's labels are then the nodes of a quadrature rule."""
+        name = modality.name
+        return self.quadratures[name].table if modality.is_number else self.tables[name]
+
+    @functools.cached_property
+    def scored(self) -> dict[str, tuple[Table, Quantity]]:
+        """By modality, a table and (tick, label) scores, whose product is the expected utility.
+
+        They are A and ln C for labels. A number has its expected utilities, and 1 at each tick's.
+        """
+        found = {name: (self.tables[name], logs) for name, logs in self.log_preferences.items()}
+        tables = {name: utility.expected for name, utility in self.utilities.items()}
+        return found | {n: (t, Quantity.of(np.eye(t.variable.size))) for n, t in tables.items()}
+
+    @functools.cached_property
+    def indifferent(self) -> dict[str, float]:
+        """The log preference of each modality whose readings are all liked the same."""
+        unscored = (m.name for m in self.modalities if m.name not in self.scored)
+        return dict.fromkeys(unscored, 0.0) | {
+            name: float(logs.value.flat[0])
+            for name, logs in self.log_preferences.items()
+            if not logs.varies and (logs.value == logs.value.flat[0]).all()
+        }
 
     def vectors(self, circuit: Circuit) -> dict[str, Rows]:
         """Adds an input of stacked marginals to `circuit`, and returns each factor's by name."""

@@ -174,8 +174,8 @@ class Ending:
         if not table.reads("factor"):
             return None
         if any(sensor.leaves.varies for sensor in self.sensors):  # `going_on` fills these in
-            rows = self._plain.numbers.add(np.full((table.size, 2, 1), 0.5), learned=True)
-            return self._add(table.tree, rows)
+            rows = np.full((table.size, 2, 1), 0.5)
+            return self._add(table.tree, self._plain.numbers.reserve((*self.sensors, phase), rows))
         cells = [self.chances.of(k, phase, Quantity.stored) for k in (GOES_ON, ENDS)]
         distinct, leaves = np.unique(np.hstack(cells), axis=0, return_inverse=True)
         return self._add(table.tree.relabelled(leaves.ravel().tolist()), Quantity.of(distinct))
@@ -203,7 +203,7 @@ class Ending:
     def going_on(self, phase: Rows, numbers: Rows) -> tuple[Rows, Rows]:
         """The readings and `numbers` with which to condition a plan on the trial's going on."""
         circuit, ids = numbers.circuit, numbers.ids.copy()
-        readings = np.full((len(self.phases), len(self.model.modalities)), float(UNKNOWN))
+        readings = self.model.no_readings.T.repeat(len(self.phases), axis=0).astype(float)
         for k, table in enumerate(self.survival):
             if table:
                 readings[k, self.model.modalities.index(table.variable)] = GOES_ON
@@ -222,7 +222,8 @@ class Ending:
         that the trial ends. `until` does not hold, and so tells nothing, if it lacks a reading.
         """
         model, circuit = self._plain, Circuit()
-        readings = model.indices(circuit, model.modalities)
+        given = circuit.input(len(model.no_readings))
+        readings = {modality.name: given[k] for k, modality in enumerate(model.modalities)}
         tick, trial, outcome = (circuit.input(1)[0] for _ in range(3))
         lacking = circuit.join([0.0, *(readings[table.name] < 0.0 for table in self.sensors)]).max()
         case = lacking.choose(-1.0, self._cases.walk(circuit, self.times(tick, trial) | readings))
@@ -236,16 +237,22 @@ class Ending:
             float(tree.root == ~ENDS and not model.until_is_partial) for tree in self.conditions
         ]
         return circuit.compile(
-            [*readings.values(), added],
-            [circuit.rows(np.full(len(readings), -1.0)), added],
+            self._among(given, added),
+            self._among(circuit.rows(model.no_readings[:, 0]), added),
             circuit.lookup(np.array([0.0, *sure]), case + 1.0),
-            integers=[0, 1, 2],
+            integers=[2] if model.is_graded else [0, 1, 2],
         )
+
+    def _among(self, readings: Rows, added: Rows) -> list[Rows]:
+        """The `added` readings go after the spec's own, and before any weights."""
+        own = len(self._plain.modalities)
+        return [readings[:own], added, readings[own:]]
 
     @functools.cached_property
     def padded(self) -> Program:
         """The spec's own readings -> with the added ones missing"""
-        readings = Circuit().input(len(self._plain.modalities))
+        readings = Circuit().input(len(self._plain.no_readings))
         return readings.circuit.compile(
-            [readings, self._readings(readings.circuit, {})], integers=[0]
+            self._among(readings, self._readings(readings.circuit, {})),
+            integers=[] if self._plain.is_graded else [0],
         )

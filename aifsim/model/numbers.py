@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
@@ -126,6 +126,14 @@ class Quantity:
         return str(self._value if is_sparse(self._value) else self._value.squeeze())
 
 
+class Derivation(NamedTuple):
+    """Quantities that NumPy works out from others. Each array has lanes last."""
+
+    function: Callable[..., Sequence[Array]]
+    sources: Sequence[Quantity]
+    results: Sequence[Quantity]
+
+
 class Numbers:
     """Collects a scenario's varying quantities as they are read, and lays them out in rows."""
 
@@ -133,6 +141,8 @@ class Numbers:
         self.size = 0
         self.quantities: list[Quantity] = []
         self._lanes: Array | None = None
+        self.derivations: list[Derivation] = []
+        self._reserved: dict[Hashable, Quantity] = {}
 
     def add(self, cells: Cells, learned: bool = False) -> Quantity:
         """`cells` end in an axis of one lane. They vary if they are traced or `learned`."""
@@ -148,6 +158,26 @@ class Numbers:
             quantity = Quantity(cells, self.size, (cells == 0) & cells.any())
         else:
             return Quantity(cells)
+        return self._claimed(quantity)
+
+    def derive(
+        self, function: Callable[..., Sequence[Array]], sources: Sequence[Quantity]
+    ) -> list[Quantity]:
+        """What `function` gives for the arrays of `sources`. They vary if any of those does."""
+        examples = [cells[..., 0] for cells in function(*(q._value[..., None] for q in sources))]
+        if not any(source.varies for source in sources):
+            return list(map(Quantity.of, examples))
+        results = [self._claimed(Quantity(cells, self.size)) for cells in examples]
+        self.derivations.append(Derivation(function, sources, results))
+        return results
+
+    def reserve(self, key: Hashable, cells: Array) -> Quantity:
+        """As `add` for learned `cells`, but only once, however often a model is copied."""
+        if key not in self._reserved:
+            self._reserved[key] = self.add(cells, learned=True)
+        return self._reserved[key]
+
+    def _claimed(self, quantity: Quantity) -> Quantity:
         self.quantities.append(quantity)
         self.size = quantity.span.stop
         return quantity
@@ -177,7 +207,7 @@ class NumbersProgram:
     def __init__(
         self, numbers: Numbers, tracer: Tracer, read: Callable[[list[float]], object]
     ) -> None:
-        circuit, self._read = tracer.circuit, read
+        circuit, self._read, self._derivations = tracer.circuit, read, numbers.derivations
         cells = [q._value if q.traced is None else q.traced.rows for q in numbers.quantities]
         checks = Rows(circuit, np.unique(circuit.join([1.0, *tracer.checks]).ids))
         self.program = circuit.compile([circuit.join(cells)], checks.equals(0.0).max())
@@ -187,4 +217,8 @@ class NumbersProgram:
         numbers, flagged = self.program(values)
         for lane in np.flatnonzero(flagged):
             self._read(values[:, lane].tolist())
+        for function, sources, results in self._derivations:
+            found = function(*(source.array(numbers) for source in sources))
+            for quantity, cells in zip(results, found, strict=True):
+                numbers[quantity.span] = cells.reshape(quantity.size, -1)
         return numbers

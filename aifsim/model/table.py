@@ -17,6 +17,7 @@ from aifsim.circuits.tensors import Dim, Listed, Ring, Tensor
 from aifsim.errors import LimitError
 from aifsim.model.expectation import Expectation
 from aifsim.model.numbers import Quantity
+from aifsim.model.readings import Reading, SoftReading, log_density
 from aifsim.model.sparse import Sparse, is_sparse, owners, sparse, times, written_out
 from aifsim.model.tree import Piece, Tree
 from aifsim.model.variables import Variable
@@ -42,7 +43,7 @@ class Table:
     def from_dense(cls, variable: Variable, parents: Sequence[Variable], cells: Array) -> Table:
         """The table of `variable` given `parents`, from (parents…, value) `cells`."""
         known: dict[bytes, int] = {}
-        rows = np.ascontiguousarray(cells, np.float64).reshape(-1, variable.size)
+        rows = np.ascontiguousarray(cells, np.float64).reshape(-1, len(variable.columns))
         leaves = np.array([known.setdefault(row.tobytes(), len(known)) for row in rows])
         distinct = Quantity.of(rows[np.unique(leaves, return_index=True)[1]])
         return cls(variable, tuple(parents), Tree.from_dense(parents, leaves), distinct)
@@ -148,12 +149,23 @@ class Table:
             drawn.append(circuit.lookup(cells.indices[places].ravel() * 1.0, row * width + step))
         return circuit.lookup(circuit.join(drawn), circuit.lookup(kinds * 1.0, leaf))
 
-    def column(self, reading: Rows, numbers: Rows, ring: Ring = Ring.PLAIN) -> Rows:
-        """In a circuit with the input `numbers`: each leaf's probability of the lane's `reading`.
+    def is_graded(self, reading: Reading) -> bool:
+        """Whether `reading` is a number or weights, whose likelihood may be of any size."""
+        return self.variable.is_number or isinstance(reading, SoftReading)
 
-        It is 1 for a missing reading, and a log if `ring` is on logs.
+    def column(self, reading: Reading, numbers: Rows, ring: Ring = Ring.PLAIN) -> Rows:
+        """In a circuit with the input `numbers`: each leaf's likelihood of the lane's `reading`.
+
+        That is a label, weights or a number, as `Model.readings` gives it. The likelihood is 1 for
+        a missing reading, and a log if `ring` is on logs. Only a log keeps an outlier's digits.
         """
         circuit, cells = numbers.circuit, self.leaves.stored(numbers)
+        if isinstance(reading, SoftReading):
+            logs = reading.log_likelihood(cells)
+            return logs if ring.on_logs else logs.exp()
+        if self.variable.is_number:
+            logs = log_density(reading, cells)
+            return logs if ring.on_logs else logs.exp()
         if is_sparse(cells):
             which = reading.equals(np.arange(float(self.variable.size)))
             seen = (reading < 0.0).choose(1.0, times(cells, which))
@@ -167,16 +179,23 @@ class Table:
         padded = Tensor.of(circuit, np.vstack([np.ones(self.size), rows]), "vl").within(ring)
         return circuit.lookup(np.asarray(padded.cells), reading + 1.0)
 
-    def likelihoods(self, reading: Rows, numbers: Rows, ring: Ring = Ring.PLAIN) -> list[Tensor]:
+    def likelihoods(self, reading: Reading, numbers: Rows, ring: Ring = Ring.PLAIN) -> list[Tensor]:
         """Small tensors over the parents, whose product is the probability of `reading`.
 
         `numbers` and `ring` are as for `column`.
         """
-        circuit = numbers.circuit
-        column = circuit.join([self.column(reading, numbers, ring), float(not ring.on_logs)])
         # Numbers that vary may become as small as they like, so their products are rescaled.
-        varies = self.leaves.varies
+        varies = self.leaves.varies or self.is_graded(reading)
         shrinkage = -100.0 if varies else math.log(self.leaves.positive.min(initial=1.0))
+        return self.spread(self.column(reading, numbers, ring), ring, shrinkage)
+
+    def spread(self, column: Rows, ring: Ring, shrinkage: float = -100.0) -> list[Tensor]:
+        """Small tensors over the parents, whose product in `ring` is their leaf's cell of `column`.
+
+        `shrinkage` is the log of the least of those.
+        """
+        circuit = column.circuit
+        column = circuit.join([column, ring.one])
         return [Tensor.of(circuit, column[p.leaves], p.names, shrinkage) for p in self.tree.pieces]
 
     def tensor(self, numbers: Rows, own: Dim, piece: Piece | None = None) -> Tensor:

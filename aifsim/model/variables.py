@@ -67,11 +67,13 @@ class Variable:
             )
         return np.array(weights)
 
-    def ruled_out(self, index: int) -> str:
-        """The message that refuses the label at `index` as an impossible reading."""
+    def ruled_out(self, index: float) -> str:
+        """The message that refuses the label at `index` as impossible; for -1, the weights."""
+        what = f"every label of {self.name} that has a weight"
+        what = f"the reading {self.name} = {self.labels[int(index)]!r}" if index >= 0 else what
         return (
-            f"the model rules out the reading {self.name} = {self.labels[index]!r}, given what "
-            "came before. Check the reading, or give it some probability in the model."
+            f"the model rules out {what}, given what came before. Check the reading, or give it "
+            "some probability in the model."
         )
 
     def unknown(self, label: object) -> str:

@@ -95,7 +95,8 @@ class ClosedLoop(Lookahead):
         legality is judged by the beliefs alone, as if their readings were not known.
         """
         if forbidden is None and self._forbidden:
-            unknown = self.model.no_readings, self.model.encode({}, "control")
+            model = self.model
+            unknown = model.no_readings[: len(model.modalities)], model.encode({}, "control")
             forbidden = self._forbidden(beliefs, *unknown, numbers)[self.scorer.allowed]
         forecaster = self._inner if step + 1 < self.horizon else self._last
         answers, _ = forecaster.expand(
@@ -114,6 +115,18 @@ class ClosedLoop(Lookahead):
         """The chance that the trial goes on: the sum of `chances` over the readings, on axis 0."""
         return chances.cumsum(axis=0)[-1] if self.model.ending else 1.0
 
+    def _imagined(self, readings: Array, numbers: Array) -> Array:
+        """The joint `readings` as inference takes them: a number is its node of the quadrature."""
+        model, labels = self.model, self.readings.take(readings, axis=1)
+        if not model.is_graded:
+            return labels
+        seen = model.no_readings.repeat(len(readings), axis=1)
+        seen[: len(labels)] = labels
+        for row in np.flatnonzero(model.is_number):
+            nodes = model.quadratures[model.modalities[row].name].nodes.array(numbers)
+            seen[row] = nodes[labels[row], np.arange(len(readings)) % nodes.shape[1]]
+        return seen
+
     def follow(
         self,
         beliefs: Array,
@@ -129,7 +142,7 @@ class ClosedLoop(Lookahead):
         The trial goes on at that reading, which comes `steps` ticks after `clock`. It also returns
         whether each reading was possible.
         """
-        applied, seen = self._actions.take(actions, axis=1), self.readings.take(readings, axis=1)
+        applied, seen = self._actions.take(actions, axis=1), self._imagined(readings, numbers)
         if ending := self.model.ending:
             seen = ending.evidence(seen, clock[:1] + steps, clock[-1:], np.zeros((1, 1)))[0]
         predicted = self.inference.predict(beliefs, applied, numbers)

@@ -17,6 +17,9 @@ and ambiguity, less the expected rewards:
     risk                     = Σₘ KL(ōₘ ‖ Cₘ)
     ambiguity                = Σₘ E_q[H(Aₘ(· | parents))]
 
+For a reading that is a number, the utility is the expectation of its `utility`, and the sums over
+readings are integrals, taken by quadrature.
+
 Under `until` the terms are taken given that the trial reaches the step, and weighted by the chance
 of that. A trial that has ended goes on scoring ln C of the readings that ended it.
 """
@@ -35,6 +38,8 @@ from aifsim.model.dynamic import Model
 from aifsim.model.numbers import Quantity
 from aifsim.model.outcomes import Outcomes
 from aifsim.model.sparse import is_sparse, owners
+from aifsim.model.table import Table
+from aifsim.model.variables import Variable
 from aifsim.planning.joint_sensor import JointSensor
 from aifsim.planning.legality import Legality
 from aifsim.planning.stopping import Endings, moment
@@ -92,7 +97,11 @@ class Scorer:
         self.model, self.options = model, options
         self.legality = Legality(model, options.allowed)
         self.allowed = self.legality.actions
-        self.sensors = [model.tables[modality.name] for modality in model.modalities]
+        # A number's quadrature is large, and only information needs it.
+        self.sensors = [
+            _unread(m) if m.is_number and options.information.is_zero else model.as_labels(m)
+            for m in model.modalities
+        ]
         self.novelty = {
             item.table: item.novelty
             for item in model.learned
@@ -109,17 +118,14 @@ class Scorer:
         timing = model.timing
         most = max(1, timing.ticks - 1) if timing.episodic else options.horizon
         self.horizon = min(options.horizon, most)
-        # The log preference of each sensor whose readings are all liked the same.
-        self.indifferent = {
-            name: float(logs.value.flat[0])
-            for name, logs in model.log_preferences.items()
-            if not logs.varies and (logs.value == logs.value.flat[0]).all()
-        }
+        self.indifferent = model.indifferent
+        self.preferred = [
+            t for name, (t, _) in model.scored.items() if name not in self.indifferent
+        ]
 
     @functools.cached_property
     def endings(self) -> Endings | None:
-        preferred = [table for table in self.sensors if table.name not in self.indifferent]
-        return Endings(self.model, preferred) if self.model.ending else None
+        return Endings(self.model, self.preferred) if self.model.ending else None
 
     @functools.cached_property
     def joint_sensor(self) -> JointSensor:
@@ -159,13 +165,19 @@ class Scorer:
 
             return answer
 
-        after = [*self.sensors, *self.arriving, *(endings.tables if endings else ())]
+        after = [*dict.fromkeys(self.sensors + self.preferred), *self.arriving]
+        after += endings.tables if endings else []
         after += legality.tables if legality else []
         if readings or self.pooled:
             after.append(self.joint_sensor.table)
         given = dict.fromkeys(filter(None, endings.ending.survival if endings and tallied else ()))
         actions = self.model.actions[:, self.allowed]
         return Question(actions, tuple(self.leaving), tuple(after), prepare, tuple(given))
+
+
+def _unread(modality: Variable) -> Table:
+    """A sensor that tells nothing."""
+    return Table.from_dense(attrs.evolve(modality, labels=(0,)), (), np.ones(1))
 
 
 def _entropies(rows: Any) -> Rows | Array:
@@ -206,6 +218,11 @@ class _EfeTerms:
         self._entropies = [
             Outcomes(each.table, _entropies(each.values)[:, None]) for each in self._readings
         ]
+        self._preferred = {
+            table.name: Outcomes(table, table.leaves.read(numbers))
+            for table in scorer.preferred
+            if table not in scorer.sensors
+        }
         self._novelty = {
             table: Outcomes(table, q.read(numbers)[:, None]) for table, q in scorer.novelty.items()
         }
@@ -244,7 +261,8 @@ class _EfeTerms:
             information = circuit.dot(circuit.join([predicted.xlogx(), after(entropies)]), -1.0)
             novelty = after(self._novelty[table]) if table in self._novelty else 0.0
             columns.append([0.0, 0.0 if scorer.pooled else information, novelty])
-            utilities.append(self._utility(table.name, predicted))
+            scored = self._preferred.get(table.name)
+            utilities.append(self._utility(table.name, after(scored) if scored else predicted))
         for table in scorer.arriving:
             columns.append([after(self._rewards[table]) * scorer.model.timing.discount, 0.0, 0.0])
         for table in scorer.leaving:
@@ -271,7 +289,7 @@ class _EfeTerms:
         circuit, scorer = predicted.circuit, self._scorer
         if name in scorer.indifferent:
             return circuit.rows(scorer.indifferent[name])
-        logs = scorer.model.log_preferences[name].read(self._numbers)
+        logs = scorer.model.scored[name][1].read(self._numbers)
         now = logs[0] if len(logs) == 1 else circuit.lookup(logs, self._row(name))
         utility = circuit.dot(predicted, now)
         if name not in self._frozen:

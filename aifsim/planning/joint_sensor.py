@@ -30,7 +30,7 @@ class JointSensor:
     """
 
     def __init__(self, model: Model, way_out: str) -> None:
-        self._tables = tables = [model.tables[modality.name] for modality in model.modalities]
+        self._tables = tables = list(map(model.as_labels, model.modalities))
         self._ending = model.ending
         trees = [table.tree for table in tables] + (model.ending.conditions if model.ending else [])
         sizes = [table.variable.size for table in tables]

@@ -53,6 +53,7 @@ class Lookahead(Planner):
     is the length of every action axis here; and `zeros`, an (action, 1) array.
     """
 
+    takes_any_reading = True
     model: Model
 
     def __init__(self, model: Model, options: Any, inference: Inference) -> None:

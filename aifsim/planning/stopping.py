@@ -42,7 +42,7 @@ class Endings:
         self._joint = {sensor.name: EndChances(self.ending, sensor) for sensor in preferred}
         self.tables = [each.table for each in (self._chances, *self._joint.values())]
         # Each sensor has a row of the tally for each row of its preferences.
-        self.sizes = {name: model.log_preferences[name].shape[0] for name in self._joint}
+        self.sizes = {name: model.scored[name][1].shape[0] for name in self._joint}
 
     def prepare(
         self, numbers: Rows, phase: Rows
@@ -57,7 +57,7 @@ class Endings:
             chances = self._chances
             found = [Outcomes(chances.table, chances.of(k, phase, read)) for k in (GOES_ON, ENDS)]
             for name, joint in self._joint.items():
-                logs = read(self.model.log_preferences[name])
+                logs = read(self.model.scored[name][1])
                 found.append(Outcomes(joint.table, joint.of(ENDS, phase, read, logs)))
             return found
 
@@ -92,7 +92,9 @@ class Stopping(Forecaster):
         numbers = circuit.input(model.numbers.size)
         phase = endings.ending.phase(*moment(model, circuit)[:2])
         self._given = circuit.compile(
-            *endings.ending.going_on(phase, numbers), actions, integers=[0, 2]
+            *endings.ending.going_on(phase, numbers),
+            actions,
+            integers=[2] if model.is_graded else [0, 2],
         )
 
     def root(self, belief: Array) -> Array:

@@ -98,7 +98,7 @@ def timeline(
             f"{suggest(name, [n for g in kinds for n in group(node, g)])}"
         )
     figure, strips, labels = _strips(node, [name for _, name, _ in rows], "_world")
-    handles = {}
+    handles, weights = {}, group(node, "weights")
     for axes, (kind, name, array), values in zip(strips, rows, labels, strict=True):
         indices = array[run, window]
         seen = indices >= 0 if len(values) else ~np.isnan(indices)
@@ -109,6 +109,12 @@ def timeline(
             colour((0, 2, 1)[kind]),
             linewidth=5 if len(values) else 2,
         )
+        if name in weights:  # each label is as dark as its share of the weight
+            cells = weights[name][run, window]
+            when, label = np.nonzero(cells)
+            spans = label, window[when] - 0.5, window[when] + 0.5
+            shares = cells[when, label] / cells.sum(axis=1)[when]
+            axes.hlines(*spans, colour(2), linewidth=5, alpha=shares if len(shares) else None)
         label_axis(axes, name, values)
         axes.margins(x=0)
     legend(figure, list(handles.values()), list(handles))

@@ -74,7 +74,7 @@ def learned_counts(agent: AgentPlugin, array: Array) -> Iterator[Series]:
 def _discrete_series(model: Model, world: Model, group: str, array: Array) -> Iterator[Series]:
     indices = {"states": world.factors, "observations": model.modalities, "actions": model.controls}
     if group in indices:
-        yield from ((v.name, (), rows) for v, rows in zip(indices[group], array, strict=True))
+        yield from ((v.name, (), rows) for v, rows in zip(indices[group], array, strict=False))
     else:
         for variable in model.factors if group == "beliefs" else model.controls:
             yield variable.name, (f"{variable.name}_value",), array[model.spans[variable.name]]
@@ -140,6 +140,9 @@ def _series(simulation: Simulator, key: str, array: Array) -> Iterator[Series]:
             scenario.model, scenario.world, own, array
         ):
             yield f"{folder}/{name}", dims, cells
+        if key == "observations" and isinstance(scenario.model, Model):
+            for name, rows in scenario.model.weight_spans.items():
+                yield f"weights/{name}", (f"{name}_value",), array[rows]
 
 
 def scenario_groups(
@@ -152,9 +155,9 @@ def scenario_groups(
         for path, dims, cells in _series(simulation, key, history[:, : gathered.ticks]):
             group, _, name = path.rpartition("/")
             if (
-                key == "observations"
+                group == "observations"
                 and isinstance(model := scenario.model, Model)
-                and model.is_number.any()
+                and model.is_graded
             ):
                 trials = gathered.histories.get("trial")
                 lived = trials is None or trials[0, : gathered.ticks] >= 0

@@ -109,6 +109,8 @@ class Plugin:
     # first tick is then taped, and the rest are replayed without Python.
     replayable: ClassVar[bool] = False
     trusted: ClassVar[bool] = False  # what it returns need not be checked at each call
+    # Of an agent, an inference plugin or a planner: whether a reading may be a number, or weights.
+    takes_any_reading: ClassVar[bool] = False
     # Estimates for one run, by which batches are sized: working bytes, and rows of notes a tick.
     footprint = 0
     noted_rows = 0
@@ -166,7 +168,7 @@ class AgentPlugin(Plugin, abc.ABC):
 
     decides = True  # false for one that only keeps beliefs
     learns_tables = False  # whether state["counts"] has the Dirichlet counts of `model.learned`
-    # Whether it reads no modality's table. Only then may one have none, or be a number.
+    # Whether it reads no modality's table. Only then may one have none, or no noise.
     model_free: ClassVar[bool] = False
     parts: Mapping[str, Plugin] = {}  # the plugins that it is made of, by role
     # The axes of any further counts by name, which follow those of `model.learned`.
@@ -274,7 +276,8 @@ class Inference(Plugin, abc.ABC):
             q(s) ∝ belief(s) · Πₘ Aₘ(readingₘ | s, actions)
 
         The (control, lane) `actions` are those that led to the readings. `numbers` has what is
-        learned or fitted in each lane. A missing reading tells nothing.
+        learned or fitted in each lane. A missing reading tells nothing. A plugin that
+        `takes_any_reading` may get floats and further rows: see `Model.log_likelihoods`.
         """
 
     @abc.abstractmethod

@@ -105,6 +105,8 @@ class Build:
     def _fix_unsuited(self, simulator: Simulator) -> None:
         scenario, sizing = simulator.scenario, simulator.sizing
         traced = [q.traced for q in scenario.numbers.quantities if q.traced is not None]
+        # A point's own build needs fewer quadrature nodes, and so has other last digits.
+        fix([q.traced for each in scenario.numbers.derivations for q in each.sources])
         if not sizing.replayed:
             # A search in NumPy breaks ties by the last bit, which only a bare parameter keeps.
             fix([t for t in traced if t.shape or t.rows.ids not in self._tracer.input.ids])

@@ -134,6 +134,9 @@ class LiveRun:
             "actions": self.actions,
             "flags": self.flags,
             **({} if self._world.allowed is None else {"allowed": self._world.allowed}),
+            **{
+                f"weighted/{name}": np.ones(1, bool) for name in getattr(self.model, "weighted", ())
+            },
             "streams/planner": agent.batch.stream.drawn,
             "streams/choice": agent.choosing.drawn,
             **{f"timeline/{name}": getattr(timeline, name) for name in times},
@@ -146,7 +149,7 @@ class LiveRun:
         if "allowed" in arrays and isinstance(self.model, Model):
             self.offer(np.ones((self.model.actions.shape[1], 1)))
         own = self.arrays()
-        for key in own.keys() - arrays.keys():
+        for key in (key for key in own.keys() - arrays.keys() if not key.startswith("weighted/")):
             raise DataError(f"its {key} is missing.")
         for key, array in arrays.items():
             group, _, name = key.partition("/")

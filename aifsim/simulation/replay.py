@@ -48,9 +48,7 @@ class Recorded(Environment):
             lanes[:, ticks >= stops] = padding.T
             return lanes
 
-        self.readings = side_by_side(
-            *(for_agents(model, a) for a in (data.readings, blank(data.readings, 1)))
-        )
+        self.readings = side_by_side(for_agents(model, data), model.encode({}, "modality").T)
         self.actions = side_by_side(data.actions, blank(data.actions, 1))
         if self.actions.dtype.kind == "f":
             self.actions = np.nan_to_num(self.actions)  # only those that lead nowhere are missing
@@ -176,7 +174,8 @@ class Replay:
                 if not any(map(_reads_states, scenario.metrics[name].values()))
             }
         document = overlay(document | {"run": run}, dict(changes or {}), source)
-        self.scenario = own = read_scenario("", document, source, scenario.registry, model)
+        own = read_scenario("", document, source, scenario.registry, model)
+        self.scenario = own = own.weighing(data.weights)
         own.settings = attrs.evolve(own.settings, trials=trials)  # a Gaussian spec has none
         if filters and isinstance(own.model, Model):
             own.model = attrs.evolve(stopped(own.model) if predicts else own.model, learned=())

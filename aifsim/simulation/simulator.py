@@ -34,7 +34,7 @@ class _TooWideError(Exception):
 
 def _environment(scenario: Scenario) -> Environment:
     if isinstance(scenario.world, Model) and scenario.environment.plugin.name == "model":
-        require_tables(scenario.world, scenario.entry, "a simulation", numbers=True)
+        require_tables(scenario.world, scenario.entry, "a simulation")
     return scenario.environment.build(scenario.world)
 
 

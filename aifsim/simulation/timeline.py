@@ -18,18 +18,18 @@ def _compile_ending(scenario: Scenario, reads_until: bool, endless: bool) -> Pro
     """
     circuit, world, settings = Circuit(), scenario.world, scenario.settings
     clock, trial, ended = (circuit.input(1)[0] for _ in range(3))
-    readings = circuit.input(len(scenario.over_time.modalities))
+    missing = scenario.over_time.encode({}, "modality")[:, 0]
+    readings = circuit.input(len(missing))
     last, holds = ended if endless else ended.maximum(clock > settings.ticks - 2.0), ended * 0.0
     if reads_until and scenario.until and isinstance(world, Model):
         known = {"tick": clock, "trial": trial.minimum(settings.trials - 1.0)}
         known |= world.indices(circuit, world.factors)
-        known |= zip((modality.name for modality in world.modalities), readings, strict=True)
+        known |= zip((modality.name for modality in world.modalities), readings, strict=False)
         # A condition on a missing reading does not hold.
         read = circuit.join([1.0, *(known[v.name] for v in scenario.until.tree.reads)])
         holds = scenario.until.at(known, circuit.join([]))[0] * ((read < 0.0).max() < 1.0)
         last = last.maximum(holds)
     waits = trial > settings.trials - 1.0
-    missing = world.no_readings[:, 0] if isinstance(world, Model) else np.array(-1)
     outputs = last, waits.choose(-1.0, holds), waits.choose(missing, readings)
     return circuit.compile(*outputs, integers=[0, 1] if missing.dtype.kind == "f" else [0, 1, 2])
 

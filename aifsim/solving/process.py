@@ -53,10 +53,10 @@ def _check(model: Model) -> None:
                 f"changing. Remove its `learn`, solve what `--trained` saves, or {_WITHOUT}"
             )
     for modality in model.modalities:
-        if modality.is_number or modality.name not in model.tables:
-            raise SpecError(f"solving needs labels and a table for the modality {modality.name}.")
-        if modality.name in model.preferred_by_step and (
-            model.log_preferences[modality.name].shape[0] > 1
+        if modality.name not in model.tables:
+            raise SpecError(f"solving needs a table for the modality {modality.name}.")
+        if modality.name in model.preferred_by_step & model.scored.keys() and (
+            model.scored[modality.name][1].shape[0] > 1
         ):
             raise SpecError(
                 f"a solved policy has no steps for the preference of {modality.name} to go by. "
@@ -64,6 +64,7 @@ def _check(model: Model) -> None:
             )
     priors = (model.priors[factor.name] for factor in model.factors)
     tables = *model.tables.values(), *priors, *model.rewards.values()
+    tables += tuple(utility.expected for utility in model.utilities.values())
     for name, numbers in (*((t.name, t.leaves) for t in tables), *model.log_preferences.items()):
         if numbers.varies:  # a sweep then builds each of its points by itself
             raise SpecError(
@@ -98,8 +99,11 @@ class Process:
         moves = self.states.transition[(self.actions[:, None] * count + np.arange(count)).ravel()]
         after = moves.indices + rows_of(moves) // count * count
         self.moves = sparse.csr_array((moves.data, after, moves.indptr), (actions * count,) * 2)
-        logs = {model.tables[name]: q.value for name, q in model.log_preferences.items()}
-        self.preferences = {table: rows for table, rows in logs.items() if np.ptp(rows) > 0}
+        self.preferences = {
+            table: scores.value
+            for name, (table, scores) in model.scored.items()
+            if name not in model.indifferent
+        }
         self._phase_of, self._conditions = self._phases()
         self.steps = max(1, timing.ticks - timing.episodic) if self.discount == 1 else None
         changes = [*np.flatnonzero(np.diff(self._phase_of)) + 1, 1]
@@ -246,7 +250,7 @@ class Process:
 
         Readings that always end the trial are left out.
         """
-        tables = [self.model.tables[modality.name] for modality in self.model.modalities]
+        tables = list(map(self.model.as_labels, self.model.modalities))
         seen = draws(tables, self._values, self.shape, "readings")
         going = np.array([~self._holds(phase, tables, seen) for phase in range(self.phases)])
         kept = going.any(axis=0)
@@ -264,7 +268,7 @@ class Process:
         """
         model, initial = self.model, self.states.initial
         pairs = zip(model.modalities, model.needs_action, strict=True)
-        tables = [model.tables[modality.name] for modality, late in pairs if not late]
+        tables = [model.as_labels(modality) for modality, late in pairs if not late]
         seen = draws(tables, self.states.values, initial.shape, "readings")
         weights = seen.chances * initial[seen.cases]
         going = ~self._holds(self.phase(0), tables, seen)

@@ -50,7 +50,8 @@ def _codes(entry: Entry) -> tuple[str, ...]:
 
 def _sources(table: Entry) -> Sources:
     for entry in (sources := table.table()).values():
-        _scalar(entry, "a column's name or an expression")
+        for each in entry.table().values() if isinstance(entry.value, dict) else [entry]:
+            _scalar(each, "a column's name or an expression")
     return sources
 
 

@@ -1,8 +1,9 @@
 """Reads the model of a dynamic spec."""
 
 import math
+import typing
 from collections.abc import Collection
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 import numpy as np
@@ -12,6 +13,8 @@ from aifsim.circuits.tracing import passes
 from aifsim.errors import LimitError
 from aifsim.model.dynamic import Dirichlet, Learned, Model, Timing
 from aifsim.model.numbers import Cells, Numbers, Quantity
+from aifsim.model.quadrature import Quadrature
+from aifsim.model.readings import LEAST_SD, SoftRule
 from aifsim.model.sparse import SparseRows
 from aifsim.model.table import Table
 from aifsim.model.tree import Tree
@@ -22,15 +25,22 @@ from aifsim.spec.entries import Entry
 from aifsim.spec.expressions import Scope
 from aifsim.spec.options import read_options
 from aifsim.spec.tables import read_nested, read_table, read_tree
+from aifsim.spec.utility import read_utility
 from aifsim.spec.variables import check_name, declare, members, read_parents
 from aifsim.wording import amount
 
 _TABLE = ("depends_on", "table", "rules")
-_OF_LABELS = ("preference", "utility", "preference_by", "learn", "learn_preference")
+# The keys that a number modality cannot have, and what to do instead.
+_OF_LABELS = {
+    "preference": "Give it a `utility`, as an expression in its reading.",
+    "learn": "Learn its means and sds from data, by `aifsim infer --task learn`.",
+    "learn_preference": "Remove it.",
+    "soft": "Remove it.",
+}
 SECTIONS: dict[str, tuple[Role, Collection[str]]] = {
     "controls": ("control", ("habit", "learn")),
     "factors": ("factor", (*_TABLE, "initial", "learn", "learn_initial")),
-    "modalities": ("modality", (*_TABLE, "type", *_OF_LABELS)),
+    "modalities": ("modality", (*_TABLE, "type", "utility", "preference_by", *_OF_LABELS)),
 }
 _LEAST_PREFERENCE = 1e-16  # stands in for 0, whose log would make every policy equally bad
 
@@ -190,19 +200,36 @@ def read_rewards(spec: Entry, numbers: Numbers) -> dict[str, Table]:
     return rewards
 
 
-def require_tables(model: Model, spec: Entry, user: str, numbers: bool = False) -> None:
-    """Refuses a modality that has no table or, unless `user` takes `numbers`, no labels."""
-    for modality in model.modalities:
-        if modality.name not in model.untabled and (numbers or not modality.is_number):
-            continue
-        family = (name for name, members in model.families.items() if modality in members)
-        place = attrs.evolve(spec, keys=("modalities", next(family, modality.name)))
-        if modality.is_number and not numbers:
-            raise place.error(
-                f"{user} needs labels, and this is a number. Give it `values`. The agent "
-                '"equations" takes numbers.'
-            )
+def _place(model: Model, spec: Entry, modality: Variable) -> Entry:
+    family = (name for name, members in model.families.items() if modality in members)
+    return attrs.evolve(spec, keys=("modalities", next(family, modality.name)))
+
+
+def require_tables(model: Model, spec: Entry, user: str) -> None:
+    """Refuses a modality that has no table."""
+    for name in model.untabled:
+        place = _place(model, spec, model.variables[name])
         raise place.error(f"give either `table` or `rules`. They are needed by {user}.")
+
+
+def require_labels(model: Model, spec: Entry, user: str, mend: str = "") -> None:
+    """Refuses a modality that is a number."""
+    for modality in (modality for modality in model.modalities if modality.is_number):
+        cause = f"{user} needs labels, and this is a number. Give it `values`{mend}."
+        raise _place(model, spec, modality).error(cause)
+
+
+def require_likelihoods(model: Model, spec: Entry, user: str) -> None:
+    """Refuses a modality that has no table, or is a number with no noise and so no density."""
+    require_tables(model, spec, user)
+    for modality in (modality for modality in model.modalities if modality.is_number):
+        leaves = model.tables[modality.name].leaves
+        sds = (leaves.value if leaves.traced is None else leaves.traced)[:, 1]
+        if not passes(sds >= LEAST_SD):
+            raise _place(model, spec, modality).error(
+                f"a standard deviation is {np.min(sds):g}, and {user} cannot weigh a reading that "
+                "has no noise. Write each case as { mean = …, sd = … }, with an sd over 0."
+            )
 
 
 def _with_clocks(scope: Scope, timing: Timing) -> Scope:
@@ -234,7 +261,8 @@ def read_model(
         raise spec["controls"].error(cause, LimitError)
     reader = _Reader(numbers, learns=not is_world)
     tables, priors, log_preferences, by_step = {}, {}, {}, set()
-    untabled, liked = {}, {}
+    untabled, liked, utilities = {}, {}, {}
+    soft: dict[str, Any] = {}
     for name, item in declared.items():
         variable, entry = item.variable, item.entry
         if is_world:
@@ -244,7 +272,9 @@ def read_model(
             priors[name] = reader.prior(variable, entry["initial"], entry["learn_initial"])
         elif variable.role == "modality":
             for key in (key for key in _OF_LABELS if variable.is_number and entry[key]):
-                raise entry[key].error(f"{name} is a number, and this needs labels. Remove it.")
+                raise entry[key].error(
+                    f"{name} is a number, and this needs labels. {_OF_LABELS[key]}"
+                )
             if entry["table"] or entry["rules"] or entry["learn"]:
                 tables[name] = reader.likelihood(variable, entry)
             else:
@@ -253,6 +283,10 @@ def read_model(
                 log_preferences[name] = reader.log_preference(variable, entry)
                 if not is_world and (counts := _preference_counts(variable, entry, numbers)):
                     liked[name] = counts
+            elif entry["utility"] and name in tables:
+                utilities[name] = read_utility(entry["utility"], tables[name], numbers)
+            if entry["soft"]:
+                soft[name] = entry["soft"].text(typing.get_args(SoftRule))
             if entry["preference_by"] and entry["preference_by"].text(("tick", "step")) == "step":
                 by_step.add(name)
         elif entry["habit"] or entry["learn"]:
@@ -272,5 +306,8 @@ def read_model(
         preferred_by_step=frozenset(by_step),
         untabled=untabled,
         learned_preferences=liked,
+        soft=soft,
+        utilities=utilities,
+        quadratures={n: Quadrature(t, numbers) for n, t in tables.items() if t.variable.is_number},
     )
     return model, timed

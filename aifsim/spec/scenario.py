@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal, TypeVar, TypeVarTuple
 
 import attrs
 from attrs.validators import ge, gt, le
 
 from aifsim import limits
-from aifsim.errors import LimitError, PluginError
+from aifsim.errors import DataError, LimitError, PluginError
 from aifsim.model.dynamic import Model, Timing
 from aifsim.model.gaussian import LinearModel, TimedModel
 from aifsim.model.kinds import AnyModel
@@ -21,7 +21,7 @@ from aifsim.roles.registry import ROLES, Registry
 from aifsim.spec.agent_reading import AgentReader
 from aifsim.spec.configured import Configured
 from aifsim.spec.data import DataSettings, read_data_settings
-from aifsim.spec.dynamic import require_tables
+from aifsim.spec.dynamic import require_labels, require_likelihoods
 from aifsim.spec.entries import Entry
 from aifsim.spec.fit import FitSettings, read_fit_settings
 from aifsim.spec.kinds import KINDS, Kind
@@ -75,8 +75,7 @@ class Role:
     @property
     def parts(self) -> dict[str, Configured[Any]]:
         """The plugins among the agent's options, such as its inference and planner."""
-        options = attrs.asdict(self.agent.options, recurse=False)
-        return {key: value for key, value in options.items() if isinstance(value, Configured)}
+        return parts_of(self.agent)
 
 
 @attrs.define(eq=False, repr=False)
@@ -113,6 +112,20 @@ class Scenario:
         if not isinstance(self.model, Model) or self.model.any_belief:
             return self
         return attrs.evolve(self, model=attrs.evolve(self.model, any_belief=True))
+
+    def weighing(self, names: Iterable[str]) -> Scenario:
+        """The same scenario, in which the modalities `names` too may have weights as readings."""
+        model, wanted = self.model, {*names}
+        if not isinstance(model, Model) or wanted <= {*model.weighted}:
+            return self
+        for role in self.roles.values():
+            for each in (part.plugin for part in (role.agent, *role.parts.values())):
+                if each.role != "planner" and not getattr(each.factory, "takes_any_reading", False):
+                    raise DataError(
+                        f"the {each.role} {each.name!r} takes labels, and the reading of "
+                        f"{min(wanted)} is weights. Give a label, or choose another {each.role}."
+                    )
+        return attrs.evolve(self, model=model.weighing(wanted))
 
     @property
     def over_time(self) -> TimedModel:
@@ -308,12 +321,30 @@ def _read_world(scenario: Scenario, spec: Entry, kind: Kind) -> None:
     _read_metrics(scenario, spec.within(scope)["metrics"])
 
 
+def parts_of(agent: Configured[AgentPlugin]) -> dict[str, Configured[Any]]:
+    options = attrs.asdict(agent.options, recurse=False)
+    return {key: value for key, value in options.items() if isinstance(value, Configured)}
+
+
+def _check_readings(model: Model, spec: Entry, agent: Configured[AgentPlugin]) -> None:
+    """The agent and its parts must be able to take each modality."""
+    for plugin in (each.plugin for each in (agent, *parts_of(agent).values())):
+        if plugin.role == "planner" and not model.controls:
+            continue
+        if not getattr(plugin.factory, "takes_any_reading", False):
+            user = f"the {plugin.role} {plugin.name!r}"
+            require_labels(model, spec, user, f", or choose another {plugin.role}")
+    require_likelihoods(model, spec, f"the agent {agent.plugin.name!r}")
+    for quadrature in model.quadratures.values() if model.controls else ():
+        quadrature.prepare()
+
+
 def _read_role(scenario: Scenario, entry: Entry, kind: Kind, reader: AgentReader) -> Role:
     keys = attrs.fields_dict(Choosing)
     agent = scenario.choose("agent", entry, kind.defaults["agent"], keys)
-    if isinstance(scenario.model, Model) and not getattr(agent.plugin.factory, "model_free", False):
-        require_tables(scenario.model, scenario.entry, f"the agent {agent.plugin.name!r}")
     factory: Any = agent.plugin.factory
+    if isinstance(scenario.model, Model) and not factory.model_free:
+        _check_readings(scenario.model, scenario.entry, agent)
     for name in getattr(scenario.model, "learned_preferences", ()):
         if entry.keys == ("agent",) and not factory.learns_preferences:
             raise entry.error(

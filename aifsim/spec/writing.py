@@ -18,6 +18,8 @@ _SPARSE_FROM = 12  # labels; a longer row that is mostly zeros names its other e
 
 
 def written_row(row: Array, variable: Variable) -> Any:
+    if variable.is_number:
+        return dict(zip(variable.columns, row.tolist(), strict=True))
     if variable.size >= _SPARSE_FROM and 3 * np.count_nonzero(row) < variable.size:
         named = {str(variable.labels[k]): float(row[k]) for k in np.flatnonzero(row)}
         if not any(key == "*" or key.startswith("=") for key in named):
@@ -79,7 +81,7 @@ def with_tables(scenario: Scenario, arrays: Mapping[str, Array], counts: bool = 
         own = "habit" if variable.role == "control" else "table"
         key = own if name == label else "initial"
         parents = model.tables[name].parents if key == "table" else ()
-        totals = cells.sum(axis=-1)
+        totals = np.ones(cells.shape[:-1]) if variable.is_number else cells.sum(axis=-1)
         changes = {key: written_table(cells / totals[..., None], parents, variable)}
         if parents and not entry["depends_on"]:
             changes["depends_on"] = [_own(entry)]

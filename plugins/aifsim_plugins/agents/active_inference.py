@@ -30,7 +30,7 @@ class ActiveInference(aifsim.AgentPlugin):
     """Updates a belief by Bayes' rule, learns, and weighs actions by expected free energy."""
 
     kinds = ("dynamic", "gaussian")
-    replayable = trusted = True
+    replayable = trusted = takes_any_reading = True
 
     @attrs.frozen
     class Options:
@@ -72,7 +72,8 @@ class ActiveInference(aifsim.AgentPlugin):
         if self.planner:
             own = attrs.evolve(batch, numbers=state.get("numbers", batch.numbers), notes=notes)
             if self._restricts:
-                own.allowed = state["legal"] = self.planner.legal(belief, readings, own)
+                labels = readings[: len(self.model.modalities)]
+                own.allowed = state["legal"] = self.planner.legal(belief, labels, own)
             with idle_where(batch.last):
                 decision = self.planner.plan(belief, own)
             notes = own.notes

@@ -36,13 +36,17 @@ class DiscreteUpdater:
         self._model, self._source = model, inference.entry.source
         self.inference = inference.build(model.inferred)
         self._learner: Learner | None = None
-        own, update = len(model.modalities), self.inference.update
-        if (ending := model.ending) and len(ending.model.modalities) > own:
+        if len(model.inferred.no_readings) > len(model.modalities):
+            update, none = self.inference.update, model.no_readings
 
             def padded(belief: Array, readings: Array, *rest: Array) -> Update:
-                """Callers may give the spec's own readings alone."""
-                given = ending.padded(readings)[0] if len(readings) == own else readings
-                return update(belief, given, *rest)
+                """Callers may leave out the weights, and what tells of a trial's end."""
+                if len(readings) < len(none):
+                    more = none[len(readings) :].repeat(readings.shape[1], axis=1)
+                    readings = np.vstack([readings, more])
+                if model.ending and len(readings) < len(model.inferred.no_readings):
+                    (readings,) = model.ending.padded(readings)
+                return update(belief, readings, *rest)
 
             vars(self.inference)["update"] = padded
 
@@ -113,9 +117,8 @@ class DiscreteUpdater:
     def _refuse(self, batch: Batch, lane: int, *given: Array) -> NoReturn:
         """Finds the first reading that cannot be, given those before it."""
         prior, readings, actions, numbers = (np.asarray(array)[:, [lane]] for array in given)
-        seen = np.full_like(readings, -1)
-        for index in range(len(readings)):
-            seen[index] = readings[index]
+        for index in range(len(self._model.modalities)):
+            seen = self._model.up_to(readings[:, 0], index + 1)[:, None]
             if np.any(self.inference.update(prior, seen, actions, numbers).impossible):
                 break
         cause = self._model.modalities[index].ruled_out(seen[index, 0])

@@ -15,11 +15,11 @@ from aifsim_plugins.environments.matching import Place, matched
 
 
 class GymnasiumWorld(aifsim.Environment):
-    """A Gymnasium environment with discrete spaces. An episode is a trial.
+    """A Gymnasium environment with discrete actions. An episode is a trial.
 
-    The parts of its observation are the modalities, and those of its action the controls. A Dict's
-    are matched by name, and others in order. An "action_mask" in its `info` narrows the agent's
-    actions, unless that option is false.
+    The parts of its observation are the modalities, and those of its action the controls. Each cell
+    of a Box is a number modality. A Dict's parts are matched by name, and others in order. An
+    "action_mask" in its `info` narrows the agent's actions, unless that option is false.
     """
 
     can_end = True
@@ -48,6 +48,10 @@ class GymnasiumWorld(aifsim.Environment):
             self._spaces = world.observation_space, world.action_space
         # Each part's position among the modalities, and among the controls.
         owner, (seen, done) = f"environment: {options.id}", map(self._parts, self._spaces)
+        if not all(size for _, size in done):
+            raise aifsim.SpecError(
+                f"{owner} has the actions {self._spaces[1]}, which are not discrete."
+            )
         self._modalities = matched(seen, model.modalities, owner, "modalities")
         self._controls = matched(done, model.controls, owner, "controls")
 
@@ -60,22 +64,25 @@ class GymnasiumWorld(aifsim.Environment):
             ) from None
 
     def _parts(self, space: Any, place: Place = ()) -> list[tuple[Place, int]]:
-        """Where each discrete part is, and its size, in the order of `_indices` and `_value`."""
+        """Where each part is, and its size or else 0, in the order of `_indices` and `_value`."""
         spaces = self._gymnasium.spaces
         if isinstance(space, spaces.Discrete):
             return [(place, int(space.n))]
         if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
             sizes = np.broadcast_to(getattr(space, "nvec", 2), space.shape)
             return [((*place, *index), int(size)) for index, size in np.ndenumerate(sizes)]
+        if isinstance(space, spaces.Box) and np.prod(space.shape) <= aifsim.limits.VARIABLES:
+            return [((*place, *index), 0) for index in np.ndindex(space.shape)]
         if isinstance(space, spaces.Dict):
             return [p for key in space for p in self._parts(space[key], (*place, str(key)))]
         if isinstance(space, spaces.Tuple):
             return [p for k, inner in enumerate(space) for p in self._parts(inner, (*place, k))]
         raise aifsim.SpecError(
-            f"environment: {self.options.id} has the space {space}, which is not discrete."
+            f"environment: {self.options.id} has the space {space}, which is neither discrete nor "
+            "a small Box."
         )
 
-    def _indices(self, space: Any, value: Any) -> list[int]:
+    def _indices(self, space: Any, value: Any) -> list[float]:
         spaces = self._gymnasium.spaces
         if isinstance(space, spaces.Tuple | spaces.Dict):
             keys = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
@@ -121,11 +128,17 @@ class GymnasiumWorld(aifsim.Environment):
 
     def observe(self, batch: Batch) -> Outcome:
         seen = batch.memory["seen"]
-        readings = np.empty((len(self._modalities), len(seen)), np.int32)
+        none = self.model.no_readings
+        readings = np.empty((len(none), len(seen)), none.dtype)
         readings[self._modalities] = np.transpose(
             [self._indices(self._spaces[0], value) for value, _, _ in seen]
         )
-        readings[self.model.needs_action[:, None] & (batch.clock == 0)] = -1
+        for row, lane in np.argwhere(~(np.abs(readings) <= 1e100))[:1]:
+            raise aifsim.DataError(
+                f"environment: at tick {batch.place(lane)[1]}, {self.options.id} gives "
+                f"{self.model.modalities[row].name} = {readings[row, lane]}, not a finite number."
+            )
+        readings = np.where(self.model.needs_action[:, None] & (batch.clock == 0), none, readings)
         masks = {lane: info.get("action_mask") for lane, (_, _, info) in enumerate(seen)}
         masks = {lane: mask for lane, mask in masks.items() if mask is not None}
         batch.allowed = None

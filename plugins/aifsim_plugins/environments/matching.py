@@ -64,15 +64,16 @@ def matched(
     ours = {variable.name: variable.size for variable in variables}
 
     def misfit() -> aifsim.Error:
+        mend = ' A size of 0 is type = "number".' * (0 in (*sizes, *ours.values()))
         if _are_ordered(places):
             return aifsim.SpecError(
                 f"{owner} needs {role} of sizes {sizes}, and the spec's have "
-                f"{list(ours.values())}. Make them match, in order."
+                f"{list(ours.values())}. Make them match, in order.{mend}"
             )
         theirs = {_name(place): size for place, size in parts}
         return aifsim.SpecError(
             f"{owner} needs {role} with the names and sizes {theirs}, and the spec's are {ours}. "
-            "Make them match."
+            f"Make them match.{mend}"
         )
 
     if len(parts) != len(ours):

@@ -12,6 +12,7 @@ from aifsim.toolkit import (
     Array,
     Forest,
     ForwardStep,
+    GuardedStep,
     Model,
     Program,
     Ring,
@@ -30,6 +31,7 @@ class JointFilter(aifsim.Inference):
 
     model: Model
     is_exact = False
+    takes_any_reading = True
 
     def __init__(self, model: Model, options: Any, clusters: Sequence[Scope] | Forest) -> None:
         super().__init__(model, options)
@@ -37,8 +39,7 @@ class JointFilter(aifsim.Inference):
         self.noted_rows = int(self.is_exact)
         self._joints: dict[Scope, Program] = {}
         # An exact belief keeps its smallest cells by their logs, if it can have such cells.
-        exact = len(self.forest.clusters) == 1 or bool(self.forest.groups)
-        self.keeps_logs = exact and toolkit.may_underflow(model)
+        self.keeps_logs = not self.forest.is_projected and toolkit.may_underflow(model)
         self.footprint = (64 if self.keeps_logs else 32) * sum(self.forest.sizes)
         self._initial = UnderflowGuard(
             self._build_initial, self.keeps_logs and toolkit.may_underflow(model, at_start=True)
@@ -81,12 +82,12 @@ class JointFilter(aifsim.Inference):
     def _step(self, circuit: Circuit, ring: Ring) -> ForwardStep:
         return ForwardStep(self.model, circuit.input(self.model.numbers.size), ring)
 
-    def _build_initial(self, circuit: Circuit, ring: Ring) -> tuple[list[Rows], None]:
-        return self._step(circuit, ring).initial(self.forest).rows(), None
+    def _build_initial(self, circuit: Circuit, ring: Ring) -> GuardedStep:
+        return GuardedStep(self._step(circuit, ring).initial(self.forest).rows())
 
-    def _build_predict(self, circuit: Circuit, ring: Ring) -> tuple[list[Rows], None]:
+    def _build_predict(self, circuit: Circuit, ring: Ring) -> GuardedStep:
         belief, step = self.forest.read(circuit), self._step(circuit, ring)
-        return step.predicted(belief, step.read_actions()).rows(), None
+        return GuardedStep(step.predicted(belief, step.read_actions()).rows())
 
     def _build_update(
         self,
@@ -94,15 +95,19 @@ class JointFilter(aifsim.Inference):
         ring: Ring,
         forest: Forest | None = None,
         tables: Sequence[Table] | None = None,
-    ) -> tuple[list[Rows], Rows]:
+    ) -> GuardedStep:
         """belief, numbers, actions, readings -> belief, log evidence"""
+        if tables is None and self.forest.is_projected and self.model.is_number.any():
+            ring = Ring.LOG_PLUS  # an outlier's densities are too far apart for floats
         belief, step = (forest or self.forest).read(circuit), self._step(circuit, ring)
-        actions, readings = step.read_actions(), self.model.indices(circuit, self.model.modalities)
+        actions, readings = step.read_actions(), self.model.readings(circuit)
         if tables is not None:
             readings = {table.name: readings[table.name] for table in tables}
-        likelihoods = step.likelihoods(readings, actions)
+        likelihoods, log_scale = step.likelihoods(readings, actions)
         updated = [step.conditioned(part, likelihoods) for part in belief.parts()]
-        return [rows for part, _ in updated for rows in part.rows()], updated[0][1]
+        return GuardedStep(
+            [r for part, _ in updated for r in part.rows()], updated[0][1], log_scale
+        )
 
     def carried_update(self, forest: Forest, tables: Sequence[Table]) -> Callable[..., Update]:
         """As `update`, for these modalities alone and on a forest from `carried`."""

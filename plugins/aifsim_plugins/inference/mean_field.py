@@ -24,7 +24,7 @@ _SETTLED = 1e-8  # what counts as converged when there is no early stop
 class MeanField(aifsim.Inference):
     """One vector a factor, updated in turn. Its free energy never rises."""
 
-    replayable = trusted = True
+    replayable = trusted = takes_any_reading = True
     in_turn = True
     note_axes: ClassVar[Mapping[str, str]] = {"free_energy": "sweep"}
     model: Model
@@ -77,15 +77,18 @@ class MeanField(aifsim.Inference):
         model, circuit = self.model, Circuit()
         priors, numbers = self._inputs(circuit)
         controls = model.one_hot(model.indices(circuit, model.controls))
-        readings = model.indices(circuit, model.modalities)
+        readings = model.readings(circuit)
         columns = {
             model.tables[n]: model.tables[n].column(r, numbers, Ring.LOG_PLUS)
             for n, r in readings.items()
         }
+        # Beside an outlier's log density, the log of a prior would be lost in the rounding.
+        scales = {t: column.max() for t, column in columns.items() if t.variable.is_number}
+        columns |= {table: columns[table] - scale for table, scale in scales.items()}
         with_zeros = {
             t: column > -math.inf
             for t, column in columns.items()
-            if t.leaves.varies or len(t.leaves.positive) < t.leaves.size
+            if t not in scales and (t.leaves.varies or len(t.leaves.positive) < t.leaves.size)
         }
         logs = columns | {
             table: allows.choose(columns[table], _LOG_FLOOR) for table, allows in with_zeros.items()
@@ -112,6 +115,7 @@ class MeanField(aifsim.Inference):
             after = circuit.join([new[name] for name in sensed])
             # KL(q ‖ p) = q·message − ln Z, since ln q = ln p + message − ln Z.
             fits = [table.expectation.mean(values, new) for table, values in logs.items()]
+            fits += scales.values()
             energy = (
                 circuit.dot(after, circuit.join(messages)) - circuit.join(normalisers + fits).sum()
             )

@@ -28,6 +28,7 @@ class PointBased(aifsim.Planner):
     expected log preferences, and no information gain.
     """
 
+    takes_any_reading = True
     trusted = True
     reads_novelty = False
     note_axes: ClassVar[Mapping[str, str]] = {"action_values": "joint_action"}

@@ -9,6 +9,7 @@ from aifsim.toolkit import Array, Batch, LegalActions, LogOdds, Model, at_random
 class Random(aifsim.Planner):
     """Takes every legal action equally often."""
 
+    takes_any_reading = True
     replayable = trusted = True
 
     @attrs.frozen

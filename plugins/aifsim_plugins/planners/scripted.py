@@ -11,6 +11,7 @@ from aifsim.toolkit import Array, Batch, Model
 class Scripted(aifsim.Planner):
     """Takes given actions. A script no longer than one trial starts again with each trial."""
 
+    takes_any_reading = True
     replayable = trusted = True
 
     @attrs.frozen
