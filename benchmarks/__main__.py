@@ -19,6 +19,7 @@ GROUPS = (
     "learning",
     "networks",
     "sequences",
+    "readings",
     "linear",
     "solver",
     "fits",
