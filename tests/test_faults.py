@@ -205,8 +205,7 @@ def test_ctrl_c_stops_the_first_compile(tmp_path):
     assert child.returncode == 130 and not list(tmp_path.iterdir())
 
 
-def test_first_runs_at_once_and_with_nowhere_to_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_OPT", "0")  # it compiles sooner
+def test_first_runs_at_once_and_with_nowhere_to_cache(tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / _path().name).write_bytes(b"damaged")
     start = [*COMMAND, "run", SPECS / "weather.toml", "--json"]

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 
 from aifsim.circuits.kernel.arithmetic import DOUBLE, INT64, Lanes, larger, spread
+from aifsim.circuits.kernel.loading import linked, machine_code
 from aifsim.circuits.tape import Array, Tape, address
 from aifsim.circuits.translation import Translation, UntranslatableError
 
@@ -137,13 +138,5 @@ def _scan(
 @functools.lru_cache(maxsize=16)
 def _compiled(text: str) -> tuple[Callable[..., None], Any]:
     """The function `scan`, and what owns its machine code."""
-    target = binding.Target.from_triple(binding.get_process_triple())
-    features = binding.get_host_cpu_features().flatten()
-    machine = target.create_target_machine(binding.get_host_cpu_name(), features, opt=2, jit=True)
-    module = binding.parse_assembly(text, binding.create_context())
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
-    passes.getModulePassManager().run(module, passes)
-    engine = binding.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
-    return prototype(engine.get_function_address("scan")), engine
+    function, engine = linked(machine_code(text), "scan")
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(function), engine

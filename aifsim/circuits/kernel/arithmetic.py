@@ -44,9 +44,9 @@ def _alike(*operands: Number) -> tuple[Any, ...]:
     )
 
 
-def _operator(instruction: str) -> Callable[[Lanes, Number], Lanes]:
+def _operator(instruction: str, reflected: bool = False) -> Callable[[Lanes, Number], Lanes]:
     def apply(self: Lanes, other: Number) -> Lanes:
-        builder, *operands = _alike(self, other)
+        builder, *operands = _alike(other, self) if reflected else _alike(self, other)
         return Lanes(builder, getattr(builder, instruction)(*operands))
 
     return apply
@@ -66,6 +66,7 @@ class Lanes:
 
     __add__, __sub__ = _operator("fadd"), _operator("fsub")
     __mul__, __truediv__ = _operator("fmul"), _operator("fdiv")
+    __radd__, __rsub__, __rmul__ = (_operator(name, True) for name in ("fadd", "fsub", "fmul"))
 
 
 def _intrinsic(name: str, *operands: Number) -> Lanes:

@@ -5,154 +5,101 @@ Register r of lane k is registers[r·width + k]. `aifsim.circuits.circuit` write
 
 from typing import Any
 
-import numpy as np
-
 from aifsim.circuits.kernel import codes
-from aifsim.circuits.kernel.compiling import inline, pasted, piece
-from aifsim.circuits.kernel.factoring import absorb, product, rotate
-from aifsim.circuits.kernel.memory import copy_cells, opaque, put, span
-from aifsim.circuits.kernel.sums import contract, sums
-from aifsim.circuits.kernel.vectors import (
-    any_less,
-    exp,
-    filled,
+from aifsim.circuits.kernel.arithmetic import (
+    ELEMENTARY,
+    OPERATIONS,
     if_equal,
     if_less,
-    load,
-    log,
-    operate,
     shifted,
     smaller,
-    store,
-    strip,
-    width_of,
-    xlogx,
 )
+from aifsim.circuits.kernel.compiling import inline, piece
+from aifsim.circuits.kernel.factoring import absorb, product, rotate
+from aifsim.circuits.kernel.memory import Span, any_less, copy_cells, filled, load, store
+from aifsim.circuits.kernel.sums import contract, sums
+
+_FEW_CHOICES = 8  # among which a wide block picks by comparing, and not lane by lane
 
 
-@inline
-def _get(registers: Any, register: int, like: Any) -> Any:
-    return load(registers, register * width_of(like), like)
+def _get(registers: Any, register: int, width: int) -> Any:
+    return load(registers, register * width, width)
 
 
-@inline
 def _set(registers: Any, register: int, value: Any) -> None:
-    store(registers, register * width_of(value), value)
-
-
-@piece
-def _load_lanes(array: Any, rows: int, lane: int, registers: Any, out: int, width: int) -> None:
-    """Lanes wrap around: a short array repeats, and a block's spare lanes hold valid numbers."""
-    address, stride, lanes, whole = array
-    size = (rows - 1) * stride + lanes
-    floats = span(address, size, np.float64)
-    integers = span(address, size, np.int32)
-    for k in range(width):
-        for row in range(rows):
-            index = row * stride + lane
-            put(registers, (out + row) * width + k, integers[index] if whole else floats[index])
-        lane = lane + 1 if lane + 1 < lanes else 0
+    store(registers, register * value.width, value)
 
 
 @inline
-def _load(array: Any, rows: int, lane: int, registers: Any, out: int, like: Any) -> None:
-    address, stride, lanes, whole = array
-    if lane >= lanes:
-        lane %= lanes
-    width, size = width_of(like), (rows - 1) * stride + lanes
-    floats = span(address, size, np.float64)
-    integers = span(address, size, np.int32)
-    if lanes == 1 and width > 1:
+def _load(array: Any, rows: int, lane: int, registers: Any, out: int, width: int) -> None:
+    """Lanes wrap around: a short array repeats, and a block's spare lanes hold valid numbers."""
+    cells, stride, lanes = array
+    first = lane % lanes if lane >= lanes else lane
+    if width > 1 and lanes == 1:
         for row in range(rows):
-            value = float(integers[row * stride]) if whole else floats[row * stride]
-            _set(registers, out + row, filled(like, value))
-    elif lane + width > lanes:
-        _load_lanes(array, rows, lane, registers, out, width)
-    elif rows > codes.WIDE and stride == lanes == width and not whole:
-        copy_cells(registers, out * width, floats, 0, rows * width)
+            _set(registers, out + row, filled(width, load(cells, row * stride, 1)))
+    elif width > 1 and first + width > lanes:
+        for k in range(width):
+            wrapped = (first + k) % lanes
+            for row in range(rows):
+                registers[(out + row) * width + k] = load(cells, row * stride + wrapped, 1)
+    elif cells.item == "float64" and rows > codes.WIDE and stride == width and lanes == width:
+        copy_cells(registers, out * width, cells, 0, rows * width)
     else:
         for row in range(rows):
-            index = row * stride + lane
-            _set(
-                registers,
-                out + row,
-                load(integers, index, like) if whole else load(floats, index, like),
-            )
+            _set(registers, out + row, load(cells, row * stride + first, width))
 
 
 @inline
-def _store_lanes(
-    floats: Any, integers: Any, whole: int, to: int, registers: Any, start: int, count: int
-) -> None:
-    for k in range(codes.WIDE):  # a fixed bound, so that this is unrolled and not vectorised
-        if k == count:
-            break
-        if whole:
-            put(integers, to + k, registers[start + k])
-        else:
-            put(floats, to + k, registers[start + k])
-
-
-@inline
-def _store(array: Any, code: Any, at: int, lane: int, registers: Any, like: Any) -> None:
+def _store(array: Any, code: Any, at: int, lane: int, registers: Any, width: int) -> None:
     """Layout: rows, whether their registers are consecutive, then the first or all of them."""
-    address, stride, lanes, whole = array
-    rows, width = code[at], width_of(like)
-    size = (rows - 1) * stride + lanes
-    floats = span(address, size, np.float64)
-    integers = span(address, size, np.int32)
-    count = min(width, lanes - lane)
-    if rows > codes.WIDE and code[at + 1] and lanes == width and not whole:
-        copy_cells(floats, 0, registers, code[at + 2] * width, rows * width)
+    (cells, stride, lanes), rows, is_run = array, code[at], code[at + 1]
+    if cells.item == "float64" and rows > codes.WIDE and is_run and lanes == width:
+        copy_cells(cells, 0, registers, code[at + 2] * width, rows * width)
         return
     for row in range(rows):
-        register = code[at + 2] + row if code[at + 1] else code[at + 2 + row]
-        index = row * stride + lane
-        if count < width:
-            _store_lanes(floats, integers, whole, index, registers, register * width, count)
-        elif whole:
-            store(integers, index, _get(registers, register, like))
+        register = code[at + 2] + row if is_run else code[at + 2 + row]
+        if width > 1 and lanes - lane < width:
+            for k in range(lanes - lane):
+                cells[row * stride + lane + k] = registers[register * width + k]
         else:
-            store(floats, index, _get(registers, register, like))
+            store(cells, row * stride + lane, _get(registers, register, width))
 
 
 @piece
-def _elementary(function: int, registers: Any, first: int, end: int) -> None:
-    """In place, a strip at a time: wider, the series would not fit the processor's registers."""
-    like = strip()
-    if function == codes.XLOGX:
-        for cell in range(first, end, codes.STRIP):
-            x = load(registers, cell, like)
-            store(registers, cell, xlogx(x))
-    else:
-        for cell in range(first, end, codes.STRIP):
-            x = load(registers, cell, like)
-            store(registers, cell, exp(x) if function == codes.EXP else log(x))
+def _elementary(function: int, registers: Any, first: int, end: int, width: int) -> None:
+    """In place, `width` cells at a time."""
+    for code, series in ELEMENTARY.items():
+        if function == code:
+            for cell in range(first, end, width):
+                store(registers, cell, series(load(registers, cell, width)))
 
 
 @inline
-def _map(code: Any, at: int, registers: Any, out: int, rows: int, like: Any) -> None:
+def _map(code: Any, at: int, registers: Any, out: int, rows: int, width: int) -> None:
     """Layout: the function, then three operands a row."""
     function = code[at]
+    for known, operation in OPERATIONS.items():
+        if function == known:
+            for row in range(rows):
+                operands = [_get(registers, code[at + k + 3 * row], width) for k in (1, 2, 3)]
+                _set(registers, out + row, operation(*operands))
+            return
     for row in range(rows):
-        a = _get(registers, code[at + 1 + 3 * row], like)
-        b = _get(registers, code[at + 2 + 3 * row], like)
-        if function >= codes.EXP:
-            a = shifted(a, b)
-        else:
-            a = operate(function, a, b, _get(registers, code[at + 3 + 3 * row], like))
-        _set(registers, out + row, a)
-    if function >= codes.EXP:
-        _elementary(function, registers, out * width_of(like), (out + rows) * width_of(like))
+        pair = [_get(registers, code[at + k + 3 * row], width) for k in (1, 2)]
+        _set(registers, out + row, shifted(*pair))
+    # Any wider, the series would not fit the processor's registers.
+    strip = codes.STRIP if width == 1 else 2 * codes.STRIP
+    _elementary(function, registers, out * width, (out + rows) * width, strip)
 
 
 @inline
-def _sample(code: Any, at: int, end: int, registers: Any, like: Any) -> Any:
+def _sample(code: Any, at: int, end: int, registers: Any, width: int) -> Any:
     """Layout: a uniform number, then probabilities. Rounding never lands on a zero."""
-    number = _get(registers, code[at], like)
-    chosen = total = filled(like, 0.0)
+    number = _get(registers, code[at], width)
+    chosen = total = filled(width, 0.0)
     for row in range(end - at - 1):
-        probability = _get(registers, code[at + 1 + row], like)
+        probability = _get(registers, code[at + 1 + row], width)
         candidate = if_less(0.0, probability, float(row), chosen)
         chosen = if_less(number, total, chosen, candidate)
         total = total + probability
@@ -163,17 +110,28 @@ def _sample(code: Any, at: int, end: int, registers: Any, like: Any) -> Any:
 def _lookup(code: Any, at: int, pool: Any, registers: Any, out: int, rows: int, width: int) -> None:
     """Layout: the index, the choices, whether they are in the pool, then where they are."""
     index, last, pooled, first = code[at] * width, code[at + 1] - 1, code[at + 2], code[at + 3]
+    if width > 1 and last < _FEW_CHOICES:
+        wanted = load(registers, index, width)
+        for row in range(rows):
+            chosen = filled(width, 0.0)
+            for choice in range(last + 1):
+                cell = choice * rows + row
+                other = (
+                    filled(width, pool[first + cell])
+                    if pooled
+                    else _get(registers, code[at + 3 + cell], width)
+                )
+                chosen = if_less(wanted, float(choice), chosen, other) if choice else other
+            _set(registers, out + row, chosen)
+        return
     for k in range(width):
-        start, target = min(max(int(registers[index + k]), 0), last) * rows, out * width + k
-        row = 0
-        while row < rows:
-            value = (
+        start = min(max(int(registers[index + k]), 0), last) * rows
+        for row in range(rows):
+            registers[(out + row) * width + k] = (
                 pool[first + start + row]
                 if pooled
                 else registers[code[at + 3 + start + row] * width + k]
             )
-            put(registers, target + row * width, value)
-            row += 1
 
 
 @piece
@@ -188,78 +146,101 @@ def _walk(code: Any, at: int, registers: Any, out: int, width: int) -> None:
         while target >= leaves:
             node = at + 2 + target - leaves
             target = code[node + 1 + max(int(registers[code[node] * width + k]), 0)]
-        put(registers, out * width + k, target)
+        registers[out * width + k] = float(target)
 
 
 @inline
-def _loop(code: Any, at: int, registers: Any, lap: int, like: Any) -> bool:
+def _loop(code: Any, at: int, registers: Any, lap: int, width: int) -> Any:
     """Ends a lap; true if any lane needs another. A lane that has settled keeps its state.
 
     Layout: the body's length, the most laps, the state's size and first register, the settled
     flag, then the new state. After the state come a `running` flag and the trail of its last row.
     """
     laps, size, state = code[at + 1], code[at + 2], code[at + 3]
-    running = _get(registers, state + size, like)
+    running = _get(registers, state + size, width)
     for row in range(size):
-        old = _get(registers, state + row, like)
-        new = _get(registers, code[at + 5 + row], like)
+        old = _get(registers, state + row, width)
+        new = _get(registers, code[at + 5 + row], width)
         _set(registers, state + row, if_equal(running, 0.0, old, new))
-    running = smaller(running, 1.0 - _get(registers, code[at + 4], like))
+    running = smaller(running, 1.0 - _get(registers, code[at + 4], width))
     _set(registers, state + size, running)
-    again = lap + 1 < laps and any_less(filled(like, 0.0), running)
+    again = lap + 1 < laps and any_less(0.0, running)
     for later in range(lap, lap + 1 if again else laps):
-        _set(registers, state + size + 1 + later, _get(registers, state + size - 1, like))
-    return bool(again)
+        _set(registers, state + size + 1 + later, _get(registers, state + size - 1, width))
+    return again
 
 
-@pasted
+@inline
+def _transfer(
+    instruction: int,
+    code: Any,
+    at: int,
+    rows: int,
+    steps: Any,
+    slot: int,
+    lane: int,
+    registers: Any,
+    out: int,
+    width: int,
+) -> None:
+    """A LOAD or a STORE. Layout: the array's slot and its first row, and then a STORE's own."""
+    stride, lanes = steps[slot + 1], steps[slot + 2]
+    size = ((rows if instruction == codes.LOAD else code[at + 2]) - 1) * stride + lanes
+    for whole, (item, item_bytes) in enumerate([("float64", 8), ("int32", 4)]):
+        if steps[slot + 3] == whole:
+            array = (
+                Span(steps[slot] + code[at + 1] * stride * item_bytes, size, item),
+                stride,
+                lanes,
+            )
+            if instruction == codes.LOAD:
+                _load(array, rows, lane, registers, out, width)
+            else:
+                _store(array, code, at + 2, lane, registers, width)
+
+
+@piece
 def run_block(
-    code: Any, length: int, pool: Any, registers: Any, steps: Any, slots: int, lane: int, like: Any
+    code: Any, length: int, pool: Any, registers: Any, steps: Any, slots: int, lane: int, width: int
 ) -> None:
     """`steps[slots:]` describes the arrays that the circuit loads and stores."""
-    _set(registers, 0, filled(like, 0.0))
-    _set(registers, 1, filled(like, 1.0))
-    here = lap = opaque(0)
+    _set(registers, 0, filled(width, 0.0))
+    _set(registers, 1, filled(width, 1.0))
+    here = lap = 0
     while here < length:
         instruction, out, rows = code[here], code[here + 2], code[here + 3]
         at = here + codes.HEADER
         here += code[here + 1]
         if instruction == codes.SUMS:
-            sums(code, at, pool, registers, out, rows, like)
+            sums(code, at, pool, registers, out, rows, width)
         elif instruction == codes.MAP:
-            _map(code, at, registers, out, rows, like)
+            _map(code, at, registers, out, rows, width)
         elif instruction == codes.CONTRACT:
-            contract(code, at, pool, registers, out, like)
+            contract(code, at, pool, registers, out, width)
         elif instruction == codes.CONSTANT:
             for row in range(rows):
-                _set(registers, out + row, filled(like, pool[code[at] + row]))
+                _set(registers, out + row, filled(width, pool[code[at] + row]))
         elif instruction == codes.CUMULATE:
-            total = filled(like, 0.0)
+            total = filled(width, 0.0)
             for row in range(rows):
-                total = total + _get(registers, code[at + row], like)
+                total = total + _get(registers, code[at + row], width)
                 _set(registers, out + row, total)
         elif instruction == codes.LOOKUP:
-            _lookup(code, at, pool, registers, out, rows, width_of(like))
+            _lookup(code, at, pool, registers, out, rows, width)
         elif instruction == codes.WALK:
-            _walk(code, at, registers, out, width_of(like))
+            _walk(code, at, registers, out, width)
         elif instruction == codes.SAMPLE:
-            _set(registers, out, _sample(code, at, here, registers, like))
+            _set(registers, out, _sample(code, at, here, registers, width))
         elif instruction == codes.LOOP:
-            lap = lap + 1 if _loop(code, at, registers, lap, like) else 0
+            lap = lap + 1 if _loop(code, at, registers, lap, width) else 0
             if lap:
                 here = at - codes.HEADER - code[at]
         elif instruction == codes.ABSORB:
-            absorb(code, at, pool, registers, out, like)
+            absorb(code, at, pool, registers, out, width)
         elif instruction == codes.ROTATE:
-            rotate(code, at, registers, out, like)
+            rotate(code, at, registers, out, width)
         elif instruction == codes.PRODUCT:
-            product(code, at, pool, registers, out, like)
+            product(code, at, pool, registers, out, width)
         else:
             slot = slots + codes.SLOT * code[at]
-            stride, whole = steps[slot + 1], steps[slot + 3]
-            address = steps[slot] + code[at + 1] * stride * (4 if whole else 8)
-            array = (address, stride, steps[slot + 2], whole)
-            if instruction == codes.LOAD:
-                _load(array, rows, lane, registers, out, like)
-            else:
-                _store(array, code, at + 2, lane, registers, like)
+            _transfer(instruction, code, at, rows, steps, slot, lane, registers, out, width)

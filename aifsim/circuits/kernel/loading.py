@@ -1,19 +1,14 @@
-"""Keeps the kernel's machine code, and loads it with LLVM alone.
-
-Numba's own cache needs Numba imported and set up, which takes most of a second. It also watches
-only a function's own file.
-"""
+"""Turns LLVM's instructions into machine code, and keeps the kernel's for later starts."""
 
 import contextlib
 import ctypes
 import hashlib
-import importlib.metadata
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import platformdirs
 from llvmlite import binding
 
@@ -23,15 +18,45 @@ from aifsim.files import replacing
 # CPython's own clock is the one that every platform has.
 _CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
 _DIGEST_BYTES = 32
-_alive: list[Any] = []  # what owns the machine code
+_ENTRY = "aifsim_kernel"
+_alive: list[Any] = []  # what owns the kernel's machine code
+
+
+def _machine() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    features = binding.get_host_cpu_features().flatten()
+    return target.create_target_machine(binding.get_host_cpu_name(), features, opt=2, jit=True)
+
+
+def machine_code(instructions: str) -> bytes:
+    """The object file for this processor, from the text of one of LLVM's modules."""
+    machine, module = _machine(), binding.parse_assembly(instructions, binding.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    tuning = binding.create_pipeline_tuning_options(2)
+    # The vectors are written out already, and looking for more would only take time.
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+    passes = binding.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+def linked(code: bytes, name: str) -> tuple[int, Any]:
+    """The address of the function `name` in the object file `code`, and what owns its memory."""
+    if os.name == "nt":  # elsewhere the C library's functions are found by themselves
+        binding.load_library_permanently("ucrtbase.dll")
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return int(engine.get_function_address(name)), engine
 
 
 def _path() -> Path:
     """Named by all that could change the code."""
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
     facts = [
-        [item for item in settings if item[0] != "NUMBA_CACHE_DIR"],
-        [importlib.metadata.version(name) for name in ("numba", "llvmlite")],
+        bool(os.environ.get("AIFSIM_BOUNDSCHECK")),
+        llvmlite.__version__,
         [source.read_bytes() for source in sorted(Path(__file__).parent.glob("*.py"))],
         sys.version,
         binding.get_process_triple(),
@@ -42,51 +67,30 @@ def _path() -> Path:
     return Path(root, f"kernel-{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}")
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-def _linked(content: bytes) -> int:
-    name, _, code = content.partition(b"\n")
-    # Numba's helpers only report errors, and only a bounds check can raise one.
-    unused = {helper.decode() for helper in re.findall(rb"(?:numba|NRT)_\w+", code)}
-    if os.environ.get("NUMBA_BOUNDSCHECK") or os.name != "posix":
-        from aifsim.circuits.kernel.compiling import install_helpers
-
-        install_helpers()  # on Windows they include the C library's functions
-        unused.clear()
-    module = binding.parse_assembly("".join(f"declare void @{helper}()\n" for helper in unused))
-    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
-    engine = binding.create_mcjit_compiler(module, machine)
-    for helper in module.functions:
-        engine.add_global_mapping(helper, _address(ctypes.CDLL(None).abort))
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    _alive.append(engine)
-    return int(engine.get_function_address(name.decode()))
-
-
-def _compiled(path: Path) -> int:
+def _compiled(path: Path) -> bytes:
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
     often = "once on this machine" if os.access(path.parent, os.W_OK) else "with nowhere to cache"
-    print(f"aifsim: compiling the kernel, {often}. It takes some seconds.", file=sys.stderr)
-    from aifsim.circuits.kernel.compiling import machine_code
+    print(f"aifsim: compiling the kernel, {often}. It takes a few seconds.", file=sys.stderr)
+    from aifsim.circuits.kernel.compiling import translated
     from aifsim.circuits.kernel.steps import run
 
-    content = run.native_name.encode() + b"\n" + machine_code(run)
+    code = machine_code(str(translated(run, _ENTRY)))
     with contextlib.suppress(OutputError), replacing(path, or_beside=False) as temporary:
-        temporary.write_bytes(hashlib.sha256(content).digest() + content)
-    return int(run.address)
+        temporary.write_bytes(hashlib.sha256(code).digest() + code)
+    return code
 
 
 def kernel_address() -> int:
     """Of `steps.run`. The first call on a machine compiles it, as does one after damage."""
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    binding.add_symbol("aifsim_clock", _address(getattr(ctypes.pythonapi, _CLOCK)))
+    clock = ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p)
+    binding.add_symbol("aifsim_clock", clock.value)
     path, stored = _path(), b""
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
-    digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-    return _linked(content) if hashlib.sha256(content).digest() == digest else _compiled(path)
+    digest, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    address, engine = linked(
+        code if hashlib.sha256(code).digest() == digest else _compiled(path), _ENTRY
+    )
+    _alive.append(engine)
+    return address

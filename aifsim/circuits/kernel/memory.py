@@ -1,130 +1,220 @@
-"""A typed span of memory for Numba: an array without reference counts or negative indices.
+"""The kernel's integers and memory, as symbols whose operators write LLVM's instructions.
 
-Indexing is checked when NUMBA_BOUNDSCHECK is set, as it is for arrays.
+With AIFSIM_BOUNDSCHECK set, an index outside its `Span` stops the process.
 """
 
-import operator
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import attrs
 from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils, config
 
-from aifsim.circuits.kernel.arithmetic import INT64
+from aifsim.circuits.kernel.arithmetic import DOUBLE, INT32, INT64, Lanes, Number, spread
 
-Decorator = Callable[[Callable[..., Any]], Any]
-numba_extending: Any = extending
-intrinsic: Decorator = numba_extending.intrinsic
-typing_of: Callable[..., Decorator] = numba_extending.type_callable
-lowering_of: Callable[..., Decorator] = numba_extending.lower_builtin
-codegen: Any = cgutils
-settings: Any = config
+ITEMS = {"float64": DOUBLE, "int64": INT64, "int32": INT32}
+_builder: contextvars.ContextVar[Any] = contextvars.ContextVar("builder")
 
 
-class Span(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        base: Any = super()
-        base.__init__(f"Span({dtype})")
+@contextlib.contextmanager
+def writing(builder: Any) -> Iterator[None]:
+    """Within this, instructions go to `builder`."""
+    token = _builder.set(builder)
+    yield
+    _builder.reset(token)
 
 
-@numba_extending.register_model(Span)
-class _SpanModel(numba_extending.models.StructModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, span: Span) -> None:
-        pointer: Any = types.CPointer
-        super().__init__(manager, span, [("data", pointer(span.dtype)), ("size", types.int64)])
+def symbol(value: Any) -> Any:
+    """A constant as an `Int`, or as `Lanes` of width 1."""
+    if isinstance(value, Int | Lanes):
+        return value
+    if isinstance(value, float):
+        return Lanes(_builder.get(), ir.VectorType(DOUBLE, 1)(value))
+    return Int(_builder.get(), INT64((int(value) + 2**63) % 2**64 - 2**63))
 
 
-@intrinsic
-def span(typing: Any, address: Any, size: Any, dtype: Any) -> Any:
-    """`size` items of `dtype` at `address`."""
-    result: Any = Span(dtype.dtype)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = builder.inttoptr(args[0], context.get_value_type(result.dtype).as_pointer())
-        return codegen.make_anonymous_struct(builder, [data, args[1]])
-
-    return result(types.int64, types.int64, dtype), generate
+def variable(kind: Any) -> Any:
+    """A place for a value of LLVM's type `kind`. LLVM will keep it in a register."""
+    with (builder := _builder.get()).goto_entry_block():
+        return builder.alloca(kind)
 
 
-def locate(context: Any, builder: Any, memory: Any, index: Any, count: int = 1) -> Any:
-    """A pointer to `count` items from `index` on."""
-    if settings.BOUNDSCHECK:
-        for end in (index, builder.add(index, INT64(count - 1))):
-            codegen.do_boundscheck(context, builder, end, builder.extract_value(memory, 1))
-    return builder.gep(builder.extract_value(memory, 0), [index])
+def _arithmetic(instruction: str, reflected: bool = False) -> Any:
+    def apply(self: Int, other: Any) -> Int:
+        operands = [self.value, symbol(other).value][:: -1 if reflected else 1]
+        return Int(self.builder, getattr(self.builder, instruction)(*operands))
+
+    return apply
 
 
-@typing_of(operator.getitem)
-def _type_read(context: Any) -> Any:
-    def typer(memory: Any, index: Any) -> Any:
-        if isinstance(memory, Span):
-            return types.int64 if memory.dtype in types.integer_domain else memory.dtype
-        return None
+def _comparison(test: str) -> Any:
+    def apply(self: Int, other: Any) -> Int:
+        return Int.flag(self.builder.icmp_signed(test, self.value, symbol(other).value))
 
-    return typer
+    return apply
 
 
-@lowering_of(operator.getitem, Span, types.Integer)
-def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    index = context.cast(builder, args[1], signature.args[1], types.int64)
-    item = builder.load(locate(context, builder, args[0], index))
-    return context.cast(builder, item, signature.args[0].dtype, signature.return_type)
+class Int:
+    """64 bits in the function that `builder` is writing. They wrap around, and shift in zeros."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    __add__ = __radd__ = _arithmetic("add")
+    __mul__ = __rmul__ = _arithmetic("mul")
+    __sub__, __rsub__ = _arithmetic("sub"), _arithmetic("sub", reflected=True)
+    __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")
+    __and__, __xor__, __rshift__ = map(_arithmetic, ("and_", "xor", "lshr"))
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(
+        _comparison, ("==", "!=", "<", "<=", ">", ">=")
+    )
+
+    @staticmethod
+    def flag(bit: Any) -> Int:
+        return Int(builder := _builder.get(), builder.zext(bit, INT64))
+
+    @staticmethod
+    def truth(value: Any) -> Any:
+        """LLVM's bit for whether a number, which has one lane, is not 0."""
+        if isinstance(x := symbol(value), Int):
+            return x.builder.icmp_signed("!=", x.value, INT64(0))
+        return x.builder.fcmp_unordered("!=", _scalar(x), DOUBLE(0))
 
 
-@intrinsic
-def put(typing: Any, memory: Any, index: Any, item: Any) -> Any:
-    """memory[index] = item"""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        converted = context.cast(builder, args[2], item, memory.dtype)
-        builder.store(converted, locate(context, builder, args[0], args[1]))
-
-    return types.none(memory, types.int64, item), generate
+def _scalar(x: Lanes, lane: int = 0) -> Any:
+    return x.builder.extract_element(x.value, INT32(lane))
 
 
-@intrinsic
-def opaque(typing: Any, number: Any) -> Any:
-    """A constant that LLVM sees, but that Numba does not compile another copy of a function for."""
-    return types.int64(types.int64), lambda context, builder, signature, args: args[0]
+def _int(x: Lanes) -> Int:
+    return Int(x.builder, x.builder.fptosi(_scalar(x), INT64))
 
 
-@intrinsic
-def copy_bytes(typing: Any, target: Any, source: Any, size: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointers = [builder.inttoptr(address, codegen.voidptr_t) for address in args[:2]]
-        codegen.raw_memmove(builder, *pointers, args[2], 1)
-
-    return types.none(types.int64, types.int64, types.int64), generate
+def _float(x: Any) -> Any:
+    if not isinstance(x, Int):
+        return x if isinstance(x, Lanes) else float(x)
+    return Lanes(x.builder, spread(x.builder, x.builder.sitofp(x.value, DOUBLE), 1))
 
 
-@intrinsic
-def copy_cells(typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
-    """target[to : to + count] = source[start : start + count], for float64."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for memory, first in (args[:2], args[2:4]):
-            locate(context, builder, memory, builder.sub(builder.add(first, args[4]), INT64(1)))
-        pointers = locate(context, builder, *args[:2]), locate(context, builder, *args[2:4])
-        codegen.raw_memmove(builder, *pointers, args[4], 8)
-
-    return types.none(target, types.int64, source, types.int64, types.int64), generate
+def _extreme(test: str, a: Any, b: Any) -> Int:
+    builder, a, b = _builder.get(), symbol(a).value, symbol(b).value
+    return Int(builder, builder.select(builder.icmp_signed(test, a, b), a, b))
 
 
-_BY_REFERENCE = sys.version_info >= (3, 13)  # how CPython's clock answers
+BUILTINS: dict[str, Callable[..., Any]] = {
+    "int": _int,
+    "float": _float,
+    "min": functools.partial(_extreme, "<"),
+    "max": functools.partial(_extreme, ">"),
+}
 
 
-@intrinsic
-def nanoseconds(typing: Any) -> Any:
+def _called(name: str, result: Any, *arguments: Any) -> Any:
+    """What the outside function `name` gives."""
+    builder = _builder.get()
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return builder.call(function, arguments)
+
+
+@attrs.frozen
+class Span:
+    """`size` items at `address`. An item of integers reads as an `Int`, and a float as `Lanes`."""
+
+    address: Any
+    size: Any
+    item: str  # one of ITEMS
+
+    def pointer(self, index: Any, count: Any = 1) -> Any:
+        """To `count` items from `index` on."""
+        builder, index, kind = _builder.get(), symbol(index), ITEMS[self.item]
+        if os.environ.get("AIFSIM_BOUNDSCHECK"):
+            with builder.if_then(Int.truth((index < 0) + (index + count > self.size))):
+                _called("llvm.trap", ir.VoidType())
+        return builder.gep(builder.inttoptr(self.address.value, kind.as_pointer()), [index.value])
+
+    def __getitem__(self, index: Any) -> Any:
+        if self.item == "float64":
+            return load(self, index, 1)
+        builder = _builder.get()
+        return Int(builder, builder.sext(builder.load(self.pointer(index)), INT64))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(x := symbol(value), Lanes):
+            store(self, index, x)
+        else:
+            x.builder.store(x.builder.trunc(x.value, ITEMS[self.item]), self.pointer(index))
+
+    def _vector(self, index: Any, width: int) -> Any:
+        kind = ir.VectorType(ITEMS[self.item], width)
+        return _builder.get().bitcast(self.pointer(index, width), kind.as_pointer())
+
+
+def filled(width: int, value: Number) -> Lanes:
+    """`value` in each of so many lanes."""
+    return Lanes(builder := _builder.get(), spread(builder, symbol(value).value, width))
+
+
+def load(memory: Span, index: Any, width: int) -> Lanes:
+    """`width` items from `index` on, which are floats or int32."""
+    builder = _builder.get()
+    vector = builder.load(memory._vector(index, width), align=4)
+    if memory.item != "float64":
+        vector = builder.sitofp(vector, ir.VectorType(DOUBLE, width))
+    return Lanes(builder, vector)
+
+
+def store(memory: Span, index: Any, x: Lanes) -> None:
+    value = x.value
+    if memory.item != "float64":
+        value = x.builder.fptosi(value, ir.VectorType(INT32, x.width))
+    x.builder.store(value, memory._vector(index, x.width), align=4)
+
+
+def gather(memory: Span, index: Any, stride: Any, width: int) -> Lanes:
+    """`width` floats from `index` on, `stride` apart. A constant 0 or 1 takes a single load."""
+    if width == 1 or (isinstance(stride, int) and stride in (0, 1)):
+        return load(memory, index, width) if width > 1 and stride else filled(width, memory[index])
+    builder, vector = _builder.get(), ir.VectorType(DOUBLE, width)(None)
+    for lane in range(width):
+        vector = builder.insert_element(vector, _scalar(memory[index + lane * stride]), INT32(lane))
+    return Lanes(builder, vector)
+
+
+def scatter(memory: Span, index: Any, stride: Any, x: Lanes) -> None:
+    for lane in range(x.width):
+        x.builder.store(_scalar(x, lane), memory.pointer(index + lane * stride))
+
+
+def copy_cells(target: Span, to: Any, source: Span, start: Any, count: Any) -> None:
+    """target[to : to + count] = source[start : start + count]"""
+    builder, size = _builder.get(), symbol(count * (4 if target.item == "int32" else 8))
+    ends: Sequence[Any] = target.pointer(to, count), source.pointer(start, count)
+    pointers = [builder.bitcast(end, ir.IntType(8).as_pointer()) for end in ends]
+    _called("llvm.memmove.p0.p0.i64", ir.VoidType(), *pointers, size.value, ir.IntType(1)(0))
+
+
+def any_less(a: Number, b: Number) -> Any:
+    """Whether `a` is less than `b` in any lane."""
+    builder, width = _builder.get(), max(symbol(x).width for x in (a, b))
+    less = builder.fcmp_ordered("<", filled(width, a).value, filled(width, b).value)
+    bits = builder.bitcast(less, ir.IntType(width))
+    return Int.flag(builder.icmp_unsigned("!=", bits, bits.type(0)))
+
+
+def from_library(name: str, x: Any) -> Any:
+    """The C library's function `name` of one lane."""
+    return Lanes(x.builder, spread(x.builder, _called(f"llvm.{name}.f64", DOUBLE, _scalar(x)), 1))
+
+
+def nanoseconds() -> Int:
     """`time.perf_counter_ns`, without the GIL."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        answer = codegen.alloca_once(builder, INT64)
-        shape = ir.FunctionType(INT64, [answer.type])
-        clock = codegen.get_or_insert_function(builder.module, shape, "aifsim_clock")
-        returned = builder.call(clock, [answer])
-        return builder.load(answer) if _BY_REFERENCE else returned
-
-    return types.int64(), generate
+    builder, answer = _builder.get(), variable(INT64)
+    returned = _called("aifsim_clock", INT64, answer)
+    # From 3.13 on, CPython's clock answers through its argument.
+    return Int(builder, builder.load(answer) if sys.version_info >= (3, 13) else returned)

@@ -1,159 +1,180 @@
 """Sums of products: the one loop behind every expectation and every table contraction.
 
 A sum is a list of pairs of cells, one from each operand. An operand is (memory, first index,
-step between cells, step between lanes); where the last is a constant, the compiler keeps only
-the matching kind of load.
+step between cells, step between lanes). Each sum waits for its last term, so where several have
+the same pairs they are taken side by side.
 """
 
 import math
 from typing import Any
 
 from aifsim.circuits.kernel import codes
-from aifsim.circuits.kernel.compiling import inline, pasted, piece
-from aifsim.circuits.kernel.memory import opaque
-from aifsim.circuits.kernel.vectors import (
-    any_less,
-    exp,
-    fetch,
-    filled,
-    fma,
-    larger,
-    lifted,
-    log,
-    scatter,
-    smaller,
-    store,
-    strip,
-    wide,
-    width_of,
-)
+from aifsim.circuits.kernel.arithmetic import exp, fma, larger, lifted, log, smaller
+from aifsim.circuits.kernel.compiling import inline, piece
+from aifsim.circuits.kernel.memory import any_less, filled, gather, scatter, store, symbol
+
+_ABREAST = (0, 1, 2, 3)  # sums that a wide block takes side by side
+
+
+def _fetch(operand: Any, cell: Any, width: int) -> Any:
+    memory, first, cell_step, lane_step = operand
+    return gather(memory, first + cell * cell_step, lane_step, width)
+
+
+def _moved(operand: Any, by: Any) -> Any:
+    return operand[0], operand[1] + by, *operand[2:]
+
+
+def _is_shared(operand: Any) -> bool:
+    """Whether all lanes are known to read the same cell."""
+    return isinstance(operand[3], int) and not operand[3]
+
+
+def _general(operand: Any) -> Any:
+    """With no constant step between cells, so that callers share one function."""
+    return operand[0], symbol(operand[1]), symbol(operand[2]), operand[3]
 
 
 @piece
 def _refined(code: Any, at: int, end: int, a: Any, b: Any, ring: int, total: Any) -> Any:
     """A second pass, to lift a sum that underflowed or to turn the best log into a log sum."""
-    shift, extra = larger(total, -1e300), filled(total, 0.0)
+    shift, extra = larger(total, -1e300), filled(total.width, 0.0)
     for pair in range(at, end, 2):
-        x, y = fetch(a, code[pair], total), fetch(b, code[pair + 1], total)
-        extra = (
-            larger(extra, smaller(x, y)) if ring == codes.GUARDED else extra + exp(x + y - shift)
-        )
+        x, y = _fetch(a, code[pair], total.width), _fetch(b, code[pair + 1], total.width)
+        if ring == codes.GUARDED:
+            extra = larger(extra, smaller(x, y))
+        else:
+            extra = extra + exp(x + y - shift)
     if ring == codes.GUARDED:
         return lifted(total, extra)
     return log(extra) + shift
 
 
 @inline
-def _sum(code: Any, at: int, end: int, a: Any, b: Any, ring: int, like: Any) -> Any:
-    pair = at
+def _sums(code: Any, at: int, end: int, pairs: Any, ring: int, out: Any, width: int) -> None:
+    """A sum for each of the operands' `pairs`. `out` is (an index for each, step between lanes)."""
     if ring <= codes.GUARDED:
-        total = filled(like, 0.0)
-        while pair < end:
+        totals = [filled(width, 0.0) for _ in pairs]
+        for term in range(at, end, 2):
+            left, right = code[term], code[term + 1]
             # A zero that a whole strip shares, as evidence leaves many, need not fetch the strip.
-            if a[3] != 0 or a[0][a[1] + code[pair] * a[2]] != 0:
-                total = fma(fetch(a, code[pair], like), fetch(b, code[pair + 1], like), total)
-            pair += 2
-        if ring == codes.PLAIN or not any_less(total, codes.TINY):
-            return total
+            if not _is_shared(pairs[0][0]) or _fetch(pairs[0][0], left, 1):
+                totals = [
+                    fma(_fetch(a, left, width), _fetch(b, right, width), total)
+                    for (a, b), total in zip(pairs, totals, strict=True)
+                ]
     else:
-        total = filled(like, -math.inf)
-        while pair < end:
-            total = larger(total, fetch(a, code[pair], like) + fetch(b, code[pair + 1], like))
-            pair += 2
-        if ring == codes.MAX_PLUS:
-            return total
-    return _refined(code, at, end, a, b, ring, total)
+        totals = [filled(width, -math.inf) for _ in pairs]
+        for term in range(at, end, 2):
+            totals = [
+                larger(total, _fetch(a, code[term], width) + _fetch(b, code[term + 1], width))
+                for (a, b), total in zip(pairs, totals, strict=True)
+            ]
+    for (a, b), total, target in zip(pairs, totals, out[0], strict=True):
+        rough = ring == codes.LOG_PLUS or (ring == codes.GUARDED and any_less(total, codes.TINY))
+        result = _refined(code, at, end, _general(a), _general(b), ring, total) if rough else total
+        if width == 1 or out[1] == 1:
+            store(a[0], target, result)
+        else:
+            scatter(a[0], target, out[1], result)
 
 
 @inline
-def _rows(code: Any, at: int, rows: int, a: Any, b: Any, ring: int, out: int, like: Any) -> None:
-    width = width_of(like)
+def _rows(code: Any, at: int, rows: int, a: Any, b: Any, ring: int, out: int, width: int) -> None:
     terms = start = at + rows
     for row in range(rows):
         end = terms + code[at + row]
-        store(a[0], (out + row) * width, _sum(code, start, end, a, b, ring, like))
+        _sums(code, start, end, [(a, b)], ring, ([(out + row) * width], 1), width)
         start = end
 
 
 @inline
-def sums(code: Any, at: int, pool: Any, registers: Any, out: int, rows: int, like: Any) -> None:
+def sums(code: Any, at: int, pool: Any, registers: Any, out: int, rows: int, width: int) -> None:
     """Layout: the ring, whether b is in the pool, each row's end, then the pairs."""
-    ring, pooled = code[at], code[at + 1]
-    zero, one, plain = opaque(0), opaque(1), opaque(codes.PLAIN)
-    a, constants = (registers, zero, width_of(like), one), (pool, zero, one, zero)
-    # The common cases are spelt out, so that each is compiled by itself.
-    if ring == codes.PLAIN and pooled:
-        _rows(code, at + 2, rows, a, constants, plain, out, like)
-    elif ring == codes.PLAIN:
-        _rows(code, at + 2, rows, a, a, plain, out, like)
-    else:
-        _rows(code, at + 2, rows, a, constants if pooled else a, ring, out, like)
-
-
-@inline
-def _along(
-    code: Any, at: int, rows: int, axis: Any, out: Any, a: Any, b: Any, moves: Any, like: Any
-) -> None:
-    """The rows of sums at each cell of an axis, which is (cells, cells taken at once).
-
-    `out` is (first index, step between rows, step between lanes), and `moves` has the step
-    along the axis of out, a and b.
-    """
-    ring, (cells, together) = code[at], axis
-    terms = start = at + 2 + rows
-    for row in range(rows):
-        end, begin = terms + code[at + 2 + row], 0
-        while begin < cells:
-            cell = min(begin, cells - together)  # the last strip overlaps the one before it
-            x = (a[0], a[1] + cell * moves[1], a[2], a[3])
-            y = (b[0], b[1] + cell * moves[2], b[2], b[3])
-            total = _sum(code, start, end, x, y, ring, like)
-            target = out[0] + row * out[1] + cell * moves[0]
-            if out[2] == 1:
-                store(a[0], target, total)
+    ring, a = code[at], (registers, 0, width, 1)
+    for pooled, b in enumerate([a, (pool, 0, 1, 0)]):
+        if code[at + 1] == pooled:
+            if ring == codes.PLAIN:  # the common case is compiled by itself
+                _rows(code, at + 2, rows, a, b, codes.PLAIN, out, width)
             else:
-                scatter(a[0], target, out[2], total)
-            begin += together
-        start = end
+                _rows(code, at + 2, rows, a, b, ring, out, width)
 
 
 @piece
-def _grid(code: Any, at: int, pool: Any, registers: Any, out: int, width: int, like: Any) -> None:
-    """With one lane, a strip of the inner axis stands in for the lanes."""
-    rows, body = code[at + 2], at + 9 + 3 * code[at + 8]
-    other, scale = (pool, opaque(1)) if code[body + 1] else (registers, width)
-    moves = (code[at + 5] * width, code[at + 6] * width, code[at + 7] * scale)
-    zero, one = opaque(0), opaque(1)
-    axis, lanes = (code[at + 4], width_of(like)), moves
-    if width == width_of(like):
-        axis, lanes = (code[at + 4], one), (one, one, 1 - code[body + 1])
+def _grid(
+    code: Any, at: int, out: int, a: Any, b: Any, moves: Any, abreast: Any, width: int
+) -> None:
+    """The rows of sums at each cell of the grid.
+
+    `moves` has the step along its inner axis of out, a and b. `abreast` has the offsets along it of
+    the sums that are taken side by side, and then the cells that those cover.
+    """
+    rows, cells, body, scale = code[at + 2], code[at + 4], at + 9 + 3 * code[at + 8], a[2]
+    ring, terms, (offsets, covered) = code[body], body + 2 + rows, abreast
+    lane_step = 1 if width == scale else moves[0]
     for outer in range(at + 9, body, 3):
-        target = ((out + code[outer]) * width, code[at + 3] * width, lanes[0])
-        x, y = (code[at] + code[outer + 1]) * width, (code[at + 1] + code[outer + 2]) * scale
-        a, b = (registers, x, width), (other, y, scale)
-        # As in `sums`, the common steps between lanes are spelt out.
-        if width_of(like) == 1 or (lanes[1] == 1 and lanes[2] == 0):
-            _along(code, body, rows, axis, target, (*a, one), (*b, zero), moves, like)
-        elif width_of(like) == codes.WIDE and lanes[1] == 1 and lanes[2] == 1:
-            _along(code, body, rows, axis, target, (*a, one), (*b, one), moves, like)
-        elif lanes[1] == 0 and lanes[2] == 1:
-            _along(code, body, rows, axis, target, (*a, zero), (*b, one), moves, like)
-        else:
-            _along(code, body, rows, axis, target, (*a, lanes[1]), (*b, lanes[2]), moves, like)
+        x, y = (code[at] + code[outer + 1]) * scale, (code[at + 1] + code[outer + 2]) * b[2]
+        start = terms
+        for row in range(rows):
+            end, target = terms + code[body + 2 + row], out + code[outer] + row * code[at + 3]
+            for begin in range(0, cells, covered):
+                cell = min(begin, cells - covered)  # the last strip overlaps the one before it
+                first = _moved(a, x + cell * moves[1]), _moved(b, y + cell * moves[2])
+                pairs = [
+                    (_moved(first[0], k * moves[1]), _moved(first[1], k * moves[2]))
+                    for k in offsets
+                ]
+                targets = [target * scale + (cell + k) * moves[0] for k in offsets]
+                _sums(code, start, end, pairs, ring, (targets, lane_step), width)
+            start = end
 
 
-@pasted
-def contract(code: Any, at: int, pool: Any, registers: Any, out: int, like: Any) -> None:
+@inline
+def _across_lanes(code: Any, at: int, out: int, a: Any, b: Any, width: int) -> None:
+    moves = code[at + 5] * width, code[at + 6] * width, code[at + 7] * b[2]
+    if code[at + 4] < len(_ABREAST):
+        _grid(code, at, out, a, b, moves, ([0], 1), width)
+    elif _is_shared(b) and moves[1] == 0:  # a vector times a constant matrix
+        _grid(code, at, out, a, b, (moves[0], 0, moves[2]), (_ABREAST, len(_ABREAST)), width)
+    else:
+        _grid(code, at, out, a, b, moves, (_ABREAST, len(_ABREAST)), width)
+
+
+@inline
+def _along_cells(code: Any, at: int, out: int, registers: Any, other: Any, width: int) -> None:
+    """With one lane, a strip of the inner axis stands in for the lanes.
+
+    The common steps along it are spelt out, so that each is compiled with its kind of load.
+    """
+    step, moves = code[at + 5], (code[at + 6], code[at + 7])
+    for x, y in [(1, 0), (0, 1), (1, 1), moves]:
+        if moves[0] == x and moves[1] == y:
+            a, b = (registers, 0, 1, x), (other, 0, 1, y)
+            if width == codes.WIDE and _is_shared(a) and code[at + 4] % (2 * width) == 0:
+                _grid(code, at, out, a, b, (step, x, y), ([0, width], 2 * width), width)
+            else:
+                _grid(code, at, out, a, b, (step, x, y), ([0], width), width)
+            return
+
+
+@inline
+def contract(code: Any, at: int, pool: Any, registers: Any, out: int, width: int) -> None:
     """The same rows of sums at every cell of a grid.
 
     Layout: the first cells of a and b; rows and the step between them; the grid's inner axis
     (count, then the steps of out, a and b); the number of outer cells and their offsets in
     threes; then the layout of `sums`.
     """
-    width = width_of(like)
-    if width > 1 or code[at + 4] < codes.STRIP:
-        _grid(code, at, pool, registers, out, width, like)
+    a, pooled = (registers, 0, width, 1), code[at + 10 + 3 * code[at + 8]]
+    other = pool if pooled else registers
+    if width > 1 and pooled:
+        _across_lanes(code, at, out, a, (pool, 0, 1, 0), width)
+    elif width > 1:
+        _across_lanes(code, at, out, a, a, width)
+    elif code[at + 4] < codes.STRIP:
+        moves = code[at + 5], code[at + 6], code[at + 7]
+        _grid(code, at, out, a, (other, 0, 1, 0), moves, ([0], 1), width)
     elif code[at + 4] < codes.WIDE:
-        _grid(code, at, pool, registers, out, width, strip())
+        _along_cells(code, at, out, registers, other, codes.STRIP)
     else:
-        _grid(code, at, pool, registers, out, width, wide())
+        _along_cells(code, at, out, registers, other, codes.WIDE)
