@@ -1,8 +1,9 @@
-"""All marginals under new evidence on a loaded network, against pyAgrum and pgmpy."""
+"""All marginals under new evidence, and tables learned from rows, against pyAgrum and pgmpy."""
 
 import functools
 import logging
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -68,6 +69,37 @@ def _row(name: str, path: Path) -> Row:
     return Row(f"{name}, 5 variables seen", times[""], times[fastest], fastest)
 
 
+def _learning_row(name: str, path: Path, count: int, steps: int) -> Row:
+    """From a CSV file to tables, by the same steps of EM from the same uniform start."""
+    spec = _plain(aifsim.load(SHARED / "networks" / f"{name}.bif.gz"))
+    frame, data = aifsim.sample(spec, count), path.with_suffix(".csv")
+    frame.mask(np.random.default_rng(0).random(frame.shape) < 0.2).to_csv(data, index=False)
+    spec.save(path)
+    start = pyagrum.loadBN(str(path))
+    uniform = {}
+    for key, table in spec.model.tables.items():
+        start.cpt(key).fillWith(1.0).normalizeAsCPT()
+        uniform[f"variables.{key}"] = {"rules": [{"then": "uniform"}]}
+    spec, found = spec.with_overrides(uniform), {}
+
+    def ours() -> None:
+        with warnings.catch_warnings(action="ignore", category=aifsim.Notice):
+            found["ours"] = aifsim.infer(spec, data, "learn", smoothing=1, iterations=steps).spec
+
+    def agrum() -> None:
+        learner = pyagrum.BNLearner(str(data), start, [""])
+        learner.useSmoothingPrior(1).useEMWithDiffCriterion(1e-12, 0.0).EMsetMaxIter(steps)
+        found["theirs"] = learner.learnParameters(start, False)
+
+    times = best_of(ours), best_of(agrum)
+    for key, table in found["ours"].model.tables.items():
+        axes = [key, *(parent.name for parent in reversed(table.parents))]
+        theirs = found["theirs"].cpt(key).reorganize(axes).toarray()
+        np.testing.assert_allclose(table.array(), theirs, atol=1e-9, rtol=0)
+    work = f"Learning {name}, {count:,} rows, a fifth of the cells empty, {steps} steps"
+    return Row(work, *times, "pyAgrum")
+
+
 def rows() -> Iterator[Row]:
     logging.disable(logging.WARNING)
     if not (SHARED / "networks").is_dir():
@@ -79,3 +111,4 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for name in NETWORKS:
             yield _row(name, Path(folder, f"{name}.bif"))
+        yield _learning_row("alarm", Path(folder, "alarm.bif"), 10_000, 3)

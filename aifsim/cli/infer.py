@@ -9,6 +9,7 @@ import aifsim
 from aifsim.cli import arguments
 from aifsim.cli.arguments import By, DataPaths, Json, OneScenario, Order, Plugins, Sets, SpecPath
 from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say, say_missed
+from aifsim.cli.learned_network import print_tables, tables_json
 from aifsim.cli.outputs import show_and_save
 from aifsim.errors import DataError
 from aifsim.wording import number
@@ -42,6 +43,8 @@ def _inferred_json(result: Any) -> dict[str, Any]:
     import numpy as np
 
     facts = _series(result) if result.task != "learn" else {"log_likelihoods": result.history}
+    if result.model.kind == "network":
+        facts["tables"] = tables_json(result.spec.model)
     if result.task == "stationary":
         return facts | {
             "unique": result.unique,
@@ -80,8 +83,10 @@ def _print_inferred(result: Any) -> None:
             print_frame(frame.rename_axis("ahead" if ahead else "row"))
 
 
-def _show(result: Any, has_data: bool) -> None:
+def _show(result: Any, has_data: bool, saved: bool) -> None:
     if result.task == "learn":
+        if not saved:
+            print_tables(result.spec.model)
         first, *later = result.history
         rise = f"from {first:.6g} to {result.history[-1]:.6g}"
         say(f"In {len(later)} steps the log likelihood rose {rise}.")
@@ -125,6 +130,9 @@ def infer(
     learn: Annotated[
         list[str] | None, Option(metavar="TABLE", help="A table to learn; all by default.")
     ] = None,
+    smoothing: Annotated[
+        float, Option(metavar="N", help="Added to each count of a network's tables.")
+    ] = 0.0,
     iterations: Annotated[int, Option(metavar="N", help="The most steps of learning.")] = 200,
     out: Annotated[Path | None, Option(metavar="F.toml", help="Save the learned spec.")] = None,
     csv: Annotated[Path | None, Option(metavar="F.csv", help="Save the rows.")] = None,
@@ -135,12 +143,12 @@ def infer(
     """Filter, smooth, predict or learn from recorded data."""
     arguments.check_outputs([spec, *(data or ())], out, csv)
     task = "learn" if learn and task == "filter" else task
-    if (task == "learn") != bool(out) or (task == "learn" and csv):
-        raise DataError(
-            "--task learn writes a spec to --out F.toml. The other tasks write rows to --csv."
-        )
     with progress_bars():
         loaded = arguments.open_spec(spec, sets, plugins)
+        if (csv or not (out or loaded.kind == "network")) if task == "learn" else out:
+            raise DataError(
+                "--task learn writes a spec to --out F.toml. The other tasks write rows to --csv."
+            )
         result = aifsim.infer(
             loaded,
             data or None,
@@ -152,10 +160,13 @@ def infer(
             steps=steps,
             actions=_actions(action, loaded.kind) or None,
             learn=learn,
+            smoothing=smoothing,
             iterations=iterations,
         )
     show_and_save(
-        lambda: print_json(_inferred_json(result)) if as_json else _show(result, bool(data)),
+        lambda: (
+            print_json(_inferred_json(result)) if as_json else _show(result, bool(data), bool(out))
+        ),
         (out, lambda path: result.spec.save(path) if result.spec else None),
         (csv, lambda path: _save_rows(result, path)),
     )

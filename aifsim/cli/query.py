@@ -28,7 +28,15 @@ def _posterior_json(posterior: "aifsim.Posterior") -> dict[str, Any]:
         facts["effective_samples"] = posterior.effective_samples
     if posterior.steps:
         facts["steps"] = posterior.steps
+    if posterior.value_of:
+        facts["value_of"] = posterior.value_of
     return facts
+
+
+def _print_values(values: dict[str, float]) -> None:
+    if values:
+        say()
+        print_table(["seeing", "is worth"], [[n, number(v)] for n, v in values.items()], left=1)
 
 
 def _print_posterior(posterior: "aifsim.Posterior") -> None:
@@ -50,6 +58,7 @@ def _print_posterior(posterior: "aifsim.Posterior") -> None:
         notes.append(f"effective sample size {posterior.effective_samples:,.0f}")
     say()
     say("; ".join(notes))
+    _print_values(posterior.value_of)
 
 
 def _show_separation(apart: bool, as_json: bool) -> None:
@@ -76,13 +85,15 @@ def _show_explanation(best: Any, as_json: bool) -> None:
         say(f"probability {best.probability:.6g}, given the evidence")
 
 
-def _show_decision(decision: Any, as_json: bool) -> None:
+def _show_decision(decision: Any, values: dict[str, float], as_json: bool) -> None:
     table = decision.utilities.to_dataframe()
     if as_json:
-        print_json(decision._asdict() | {"utilities": table.reset_index().to_dict("records")})
+        facts = decision._asdict() | {"utilities": table.reset_index().to_dict("records")}
+        print_json(facts | ({"value_of": values} if values else {}))
     else:
         print_frame(table)
         say("best: " + ", ".join(f"{name} = {label}" for name, label in decision.action.items()))
+        _print_values(values)
 
 
 def _refuse_idle(modes: dict[str, Any], options: dict[str, Any]) -> None:
@@ -104,7 +115,11 @@ def query(
     network: SpecPath,
     variables: Annotated[list[str] | None, Argument(help="All, if none is named.")] = None,
     given: Annotated[
-        list[str] | None, Option(metavar="NAME=LABEL", help="Evidence; repeatable.")
+        list[str] | None,
+        Option(metavar="NAME=LABEL", help="Evidence, or weights as NAME=A:0.7,B:0.3; repeatable."),
+    ] = None,
+    do: Annotated[
+        list[str] | None, Option(metavar="NAME=LABEL", help="An intervention; repeatable.")
     ] = None,
     method: Annotated[
         str | None, Option(metavar="M", help="A query plugin; by default an exact one.")
@@ -120,6 +135,10 @@ def query(
     decide: Annotated[
         bool, Option("--decide", help="The action of highest expected utility.")
     ] = False,
+    value_of: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="What seeing this is worth to the decision; repeatable."),
+    ] = None,
     separated: Annotated[
         list[str] | None, Option("--separated-from", metavar="NAME", help="Test d-separation.")
     ] = None,
@@ -141,23 +160,22 @@ def query(
             "--joint": joint,
             "--explain": explain,
             "--method, --order or --samples": (method or order or samples) and not decide,
+            "--value-of": value_of and not decide,
             "a variable": variables and not separated,
         },
     )
     spec = arguments.open_spec(network, sets, plugins)
+    asked: dict[str, Any] = {"do": arguments.pairs(do, "--do", "NAME=LABEL"), "scenario": scenario}
+    bare = [item for item in given or () if separated and "=" not in item]
+    asked["given"] = dict.fromkeys(map(str.strip, bare)) | arguments.pairs(
+        [item for item in given or () if item not in bare], "--given", "NAME=LABEL"
+    )
     if separated:
         if not variables:
             example = "query NET A --separated-from B --given C"
             raise DataError(f"--separated-from needs a variable to test, as in: {example}.")
-        known = [item.partition("=")[0].strip() for item in given or ()]
-        _show_separation(
-            aifsim.d_separated(spec, variables, separated, known, scenario=scenario), as_json
-        )
+        _show_separation(aifsim.d_separated(spec, variables, separated, **asked), as_json)
         return
-    asked: dict[str, Any] = {
-        "given": arguments.pairs(given, "--given", "NAME=LABEL"),
-        "scenario": scenario,
-    }
     first = order and [name.strip() for name in order.split(",")]
     chosen = _method(method, samples=samples, seed=seed, order=first)
     if draw is not None:
@@ -165,10 +183,19 @@ def query(
     elif mpe:
         _show_explanation(aifsim.most_probable(spec, **asked), as_json)
     elif decide:
-        _show_decision(aifsim.decide(spec, method=chosen, **asked), as_json)
+        decision, values = aifsim.decide(spec, method=chosen, **asked), {}
+        if value_of:
+            values = aifsim.query(spec, value_of=value_of, method=chosen, **asked).value_of
+        _show_decision(decision, values, as_json)
     else:
         with progress_bars():
             posterior = aifsim.query(
-                spec, variables, method=chosen, joint=joint, explain=explain, **asked
+                spec,
+                variables,
+                value_of=value_of or (),
+                method=chosen,
+                joint=joint,
+                explain=explain,
+                **asked,
             )
         print_json(_posterior_json(posterior)) if as_json else _print_posterior(posterior)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from aifsim.circuits.tape import Array
+from aifsim.commands.learn_network import learn_network
 from aifsim.data.arranging import By, Data, read_recording
 from aifsim.data.recording import Recording, blank, require_actions
 from aifsim.errors import DataError, Notice
@@ -191,6 +192,7 @@ def infer(
     steps: int | None = None,
     actions: Mapping[str, Any] | None = None,
     learn: str | Iterable[str] | None = None,
+    smoothing: float = 0.0,
     iterations: int = 200,
     tolerance: float = 1e-6,
 ) -> Inferred:
@@ -204,10 +206,22 @@ def infer(
     `predict` gives the `steps` ticks after the data, under `actions`, which are labels or lists of
     them by control. `learn` names the tables for Baum-Welch, by default all. That stops after
     `iterations`, or once one gains less than `tolerance` in log likelihood.
+
+    A Bayes net has only the task "learn", from a row for each case, and by expectation and
+    maximisation where cells are empty. `smoothing` is added to every count of its tables.
     """
     chosen = load(spec).scenario(scenario)
     if not isinstance(model := chosen.model, Model | LinearModel):
-        raise chosen.entry.error("a network has no time. Use `aifsim query`.")
+        idle = {
+            "inference": inference,
+            "order": order,
+            "by": by,
+            "steps": steps,
+            "actions": actions,
+        }
+        return learn_network(chosen, data, task, learn, smoothing, iterations, tolerance, **idle)
+    if smoothing:
+        raise DataError("`smoothing` adds counts to a network's tables, and this is no network.")
     if isinstance(model, Model):
         require_tables(model, chosen.entry, "inference")
     # The default plugin is the forward step of the passes here, which can do every task.

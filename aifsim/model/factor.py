@@ -56,6 +56,7 @@ class Factor:
             raise DataError(f"{self.title}: every entry must be a finite number, 0 or more.")
         # Variables fixed by `reduce`: they have no axis, but keep their place in the title.
         self._seen: Seen = {}
+        self._conditions: tuple[str, ...] = ()  # such as do(x=1), for the title
 
     @classmethod
     def of(
@@ -99,6 +100,7 @@ class Factor:
         labels = {name: variables[name].labels for name in names}
         factor = Factor.of(cells, labels, [name for name in labels if name not in left])
         factor._seen = seen
+        factor._conditions = tuple(dict.fromkeys(self._conditions + other._conditions))
         return factor
 
     def _tensor(self, circuit: Circuit) -> Tensor:
@@ -114,7 +116,7 @@ class Factor:
                 )
             if ours != theirs:
                 aligned = Factor(other.table.sel({name: list(ours)}), other.conditioned)
-                aligned._seen = other._seen
+                aligned._seen, aligned._conditions = other._seen, other._conditions
                 return self.join(aligned)
         for one, two in ((self, other), (other, self)):
             for name, (label, _) in one._seen.items():
@@ -173,10 +175,15 @@ class Factor:
         seen = {name: (label, True) for name, (label, _) in self._seen.items()}
         return self._made(self.table.values / totals, self.table.dims, seen)
 
-    def given(self, evidence: Mapping[str, Label]) -> Factor:
-        """The same table, whose title also names `evidence`: labels that it already reflects."""
+    def given(self, evidence: Mapping[str, Label], conditions: Iterable[str] = ()) -> Factor:
+        """The same table, whose title also names `evidence`: labels that it already reflects.
+
+        `conditions` are more of what it reflects, as text, such as "do(rain=yes)".
+        """
         seen = self._seen | {name: (label, True) for name, label in evidence.items()}
-        return self._made(self.table.values, self.table.dims, seen)
+        factor = self._made(self.table.values, self.table.dims, seen)
+        factor._conditions += tuple(conditions)
+        return factor
 
     def __getitem__(self, case: Mapping[str, Label]) -> float:
         """The entry for a label of every variable."""
@@ -191,7 +198,7 @@ class Factor:
             [f"{n}={label}" for n, (label, side) in self._seen.items() if side == s]
             for s in (False, True)
         )
-        return title([*self.unconditioned, *left], [*self.conditioned, *right])
+        return title([*self.unconditioned, *left], [*self.conditioned, *right, *self._conditions])
 
     def __repr__(self) -> str:
         names = self.conditioned + self.unconditioned

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -23,7 +24,7 @@ from aifsim.model.table import Table
 from aifsim.model.variables import Variable
 from aifsim.wording import suggest
 
-_SAFE_LOG = -500.0
+SAFE_LOG = -500.0
 _DRAWN_CELLS = 2**20  # at a time
 
 
@@ -34,6 +35,8 @@ class Request(NamedTuple):
     evidence: Mapping[str, int]  # labels' indices
     joint: bool = False  # one posterior over all the targets, and not one for each
     explain: bool = False
+    # Soft evidence, for a plugin that `takes_weights`: by variable, a weight of 0 to 1 a label.
+    weights: Mapping[str, Array] = types.MappingProxyType({})
 
     @property
     def hidden(self) -> tuple[str, ...]:
@@ -63,7 +66,7 @@ def without_underflow(attempt: Callable[[Ring], Answer]) -> Answer:
     No term exceeds 1, so what underflows cannot matter beside evidence of e⁻⁵⁰⁰ or more.
     """
     answer = attempt(Ring.PLAIN)
-    return answer if (answer.log_evidence or 0.0) > _SAFE_LOG else attempt(Ring.LOG_PLUS)
+    return answer if (answer.log_evidence or 0.0) > SAFE_LOG else attempt(Ring.LOG_PLUS)
 
 
 def probabilities(tensors: Mapping[tuple[str, ...], Tensor], ring: Ring) -> Rows:
@@ -115,6 +118,29 @@ class Network(Displayed):
 
     def __repr__(self) -> str:
         return f"<Network: {len(self.variables)} variables>"
+
+    def intervened(self, names: Collection[str]) -> Network:
+        """The network under do(`names`): each loses its table and parents, and is a control."""
+        tables = {name: table for name, table in self.tables.items() if name not in names}
+        controls = {**self.controls, **dict.fromkeys(names, ())}
+        return attrs.evolve(self, tables=tables, controls=controls) if names else self
+
+    def with_readings(self, weights: Mapping[str, Array]) -> tuple[Network, dict[str, int]]:
+        """Soft evidence as ordinary evidence: a network with more variables, and their indices.
+
+        Each variable x of `weights` gets an observed child, with P(child | x) = `weights`(x).
+        """
+        variables, tables, seen = dict(self.variables), dict(self.tables), {}
+        for parent, cells in weights.items():
+            name = f"{parent}_reading"
+            while name in variables:
+                name += "'"
+            variables[name], seen[name] = Variable(name, ("seen", "unseen")), 0
+            rows = np.column_stack([cells, 1 - cells])
+            tables[name] = Table.from_dense(variables[name], [variables[parent]], rows)
+        longer = attrs.evolve(self, variables=variables, tables=tables, order=(*self.order, *seen))
+        longer._written_out.update(self._written_out)
+        return longer, seen
 
     def ancestors(self, names: Iterable[str]) -> dict[str, None]:
         """The variables `names` and all their ancestors, parents first, as a dict's keys."""

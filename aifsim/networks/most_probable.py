@@ -11,7 +11,8 @@ from aifsim.circuits.tensors import Ring
 from aifsim.errors import LimitError
 from aifsim.model.network import Request
 from aifsim.model.variables import Label
-from aifsim.networks.methods import Given, Inquiry
+from aifsim.networks.evidence import Given
+from aifsim.networks.methods import Inquiry
 from aifsim.spec.loading import SpecLike
 
 
@@ -22,21 +23,22 @@ class Explanation(NamedTuple):
 
 
 def most_probable(
-    network: SpecLike, given: Given = None, *, scenario: str | None = None
+    network: SpecLike, given: Given = None, *, do: Given = None, scenario: str | None = None
 ) -> Explanation:
     """The most probable explanation (MPE): the likeliest labels of all unobserved variables.
 
         argmaxₓ Σᵢ ln P(xᵢ | parentsᵢ),  with the evidence held fixed
 
     It is found by max-product variable elimination, in logs, and a traceback through its joins.
-    `network` is a spec, under `scenario` if one is named, and `given` maps variables to their
-    observed labels. The result has the `labels` by name, and their `probability` and
-    `log_probability` given the evidence.
+    `network` is a spec, under `scenario` if one is named. `given` and `do` are as for `query`,
+    and a variable with soft evidence is explained too. The result has the `labels` by name, and
+    their `probability` and `log_probability` given the evidence.
     """
-    inquiry, circuit = Inquiry(network, scenario, given), Circuit(unoptimised=True)
-    model, evidence = inquiry.network, inquiry.evidence
-    inquiry.require_controls(model.variables)
-    log_evidence = inquiry.ask(Request((), evidence), "elimination")[0].log_evidence or 0.0
+    inquiry, circuit = Inquiry(network, scenario, given, do), Circuit(unoptimised=True)
+    inquiry.require_controls(inquiry.network.variables)
+    log_evidence = inquiry.ask(Request((), inquiry.evidence), "elimination")[0].log_evidence or 0.0
+    model, readings = inquiry.hardened
+    evidence = inquiry.evidence | readings
     try:
         whole = Elimination(
             model.tensors(circuit, model.order, evidence, Ring.MAX_PLUS), (), Ring.MAX_PLUS

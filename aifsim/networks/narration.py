@@ -1,11 +1,19 @@
 """An elimination's joins and sums, in the words of a first course."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from aifsim.circuits.elimination import Elimination
 from aifsim.circuits.tensors import Tensor
 from aifsim.model.factor import title
 from aifsim.model.network import Network
+
+
+def preamble(intervened: Iterable[str], readings: Mapping[str, str]) -> list[str]:
+    """The steps that change the network first. `readings` names each soft variable's child."""
+    return [f"intervene on {name}: drop its table, and so its arrows in" for name in intervened] + [
+        f"weigh {name}: add an observed child, with P({child}=seen | {name}) ∝ the weights"
+        for name, child in readings.items()
+    ]
 
 
 def narrate(

@@ -15,7 +15,10 @@ from aifsim.errors import LimitError
 from aifsim.model.factor import Factor
 from aifsim.model.network import Network, Request
 from aifsim.model.variables import Label
-from aifsim.networks.methods import Given, Inquiry, Method
+from aifsim.networks.decide import values_of_information
+from aifsim.networks.evidence import Given
+from aifsim.networks.methods import Inquiry, Method
+from aifsim.networks.narration import preamble
 from aifsim.spec.loading import SpecLike
 from aifsim.wording import amount, memory
 
@@ -27,9 +30,9 @@ if TYPE_CHECKING:
 class Posterior(Mapping[str, "xarray.DataArray"]):
     """What `aifsim.query` returns: a mapping from each target's name to its labelled marginal.
 
-    `log_evidence` is ln P(evidence), and `method` names the plugin that answered. `joint` and
-    `steps` are there if they were asked for. A sampler adds its standard `errors` and
-    `effective_samples`.
+    `log_evidence` is ln P(evidence), and `method` names the plugin that answered. `joint`,
+    `steps` and `value_of` are there if they were asked for. A sampler adds its standard `errors`
+    and `effective_samples`.
     """
 
     network: Network
@@ -40,6 +43,7 @@ class Posterior(Mapping[str, "xarray.DataArray"]):
     errors: dict[str, Array] | None = None  # a sampler's standard errors; "" has the joint's
     effective_samples: float | None = None
     steps: Sequence[str] = ()
+    value_of: dict[str, float] = attrs.Factory(dict)
 
     def __getitem__(self, name: str) -> xarray.DataArray:
         import xarray
@@ -73,11 +77,22 @@ class Posterior(Mapping[str, "xarray.DataArray"]):
         return f"<Posterior {self.marginals}>"
 
 
+def _conditions(inquiry: Inquiry, targets: Sequence[str]) -> tuple[dict[str, Label], list[str]]:
+    """For a joint's title: the labels that were seen, and the other conditions as text."""
+    variables = inquiry.network.variables
+    labels = {name: variables[name].labels[k] for name, k in inquiry.evidence.items()}
+    others = [f"do({name}={labels.pop(name)})" for name in inquiry.intervened]
+    others += [f"soft({name})" for name in inquiry.weights]
+    return {name: label for name, label in labels.items() if name not in targets}, others
+
+
 def query(
     network: SpecLike,
     variables: str | Iterable[str] | None = None,
     given: Given = None,
     *,
+    do: Given = None,
+    value_of: str | Iterable[str] = (),
     method: Method = None,
     joint: bool = False,
     explain: bool = False,
@@ -86,15 +101,21 @@ def query(
     """The posterior P(variable | evidence) of some variables of a Bayes net, as a `Posterior`.
 
     `network` is a spec, under `scenario` if one is named. `variables` are one name or several; by
-    default, all. `given` maps variables to their observed labels.
+    default, all. `given` maps variables to their observed labels, or to weights by label, which are
+    a likelihood. `do` maps variables to labels that an intervention sets, whatever their parents.
+
+    `value_of` names variables, and the result's `value_of` then says what seeing each is worth to
+    the network's decision. They are also the default `variables`.
 
     `method` is a query plugin's name, or a dict such as {"use": "gibbs", "samples": 10_000}. The
     default is exact: variable elimination, or a junction tree where that pays. With `joint` the
     result also has the variables' joint posterior, and with `explain` the steps of the elimination.
     """
-    inquiry = Inquiry(network, scenario, given)
+    inquiry = Inquiry(network, scenario, given, do)
     model, evidence = inquiry.network, inquiry.evidence
-    targets = inquiry.names(variables) if variables else tuple(model.tables)
+    valued = inquiry.names(value_of or ())
+    targets = inquiry.names(variables or ()) or valued or tuple(inquiry.original.tables)
+    values = values_of_information(inquiry, valued, method) if valued else {}
     inquiry.require_controls(targets)
     # A control that nothing asked about depends on may take any value.
     request = Request(targets, dict.fromkeys(model.controls, 0) | evidence, joint, explain)
@@ -111,8 +132,7 @@ def query(
         cells, axes = inquiry.whole_joint(request, answer.posteriors), set(range(len(targets)))
         arrays = {n: cells.sum(axis=tuple(axes - {k})) for k, n in enumerate(targets)}
         labels = {n: model.variables[n].labels for n in targets}
-        seen = {n: model.variables[n].labels[k] for n, k in evidence.items() if n not in labels}
-        factor = Factor.of(cells, labels).given(seen)
+        factor = Factor.of(cells, labels).given(*_conditions(inquiry, targets))
         if answer.errors is not None:
             errors = {"": inquiry.whole_joint(request, {(): np.zeros(1), **answer.errors})}
     else:
@@ -124,9 +144,14 @@ def query(
         }
         if answer.errors is not None:
             errors = {n: answer.errors.get((n,), 0 * cells) for n, cells in arrays.items()}
-    log_evidence = 0.0 if not evidence and answer.log_evidence is not None else answer.log_evidence
+    if (log_evidence := answer.log_evidence) is not None:
+        observed = inquiry.weights or not evidence.keys() <= model.controls.keys()
+        log_evidence = (log_evidence if observed else 0.0) + inquiry.log_scale
+    if steps := answer.steps:
+        readings = dict(zip(inquiry.weights, inquiry.hardened[1], strict=True))
+        steps = [*preamble(inquiry.intervened, readings), *steps]
     return Posterior(
-        model, arrays, log_evidence, name, factor, errors, answer.effective_samples, answer.steps
+        model, arrays, log_evidence, name, factor, errors, answer.effective_samples, steps, values
     )
 
 
@@ -136,12 +161,18 @@ def d_separated(
     others: str | Iterable[str],
     given: str | Iterable[str] = (),
     *,
+    do: Given = None,
     scenario: str | None = None,
 ) -> bool:
     """Whether the graph alone makes `some` independent of `others`, once `given` are known.
 
-    This is d-separation. Each of the three is a variable's name or several. `network` is a spec,
-    under `scenario` if one is named.
+    This is d-separation. Each of the three is a variable's name or several. `given` may also be as
+    for `query`, with None for any label: soft evidence opens a collider, and blocks no path. `do`
+    cuts the arrows into its variables. `network` is a spec, under `scenario` if one is named.
     """
-    inquiry = Inquiry(network, scenario)
-    return inquiry.network.separated(*map(inquiry.names, (some, others, given)))
+    said = {k: v for k, v in given.items() if v is not None} if isinstance(given, Mapping) else {}
+    inquiry = Inquiry(network, scenario, said, do)
+    some, others, given = map(inquiry.names, (some, others, given))
+    known = [name for name in given if name not in inquiry.weights]
+    known += [name for name in inquiry.intervened if name not in (*some, *others)]
+    return inquiry.separated(some, others, known)

@@ -12,7 +12,8 @@ import pandas
 import xarray
 
 from aifsim.circuits.tape import Array
-from aifsim.model.gaussian import LinearModel, TimedModel
+from aifsim.model.gaussian import LinearModel
+from aifsim.model.kinds import AnyModel
 from aifsim.spec.loading import Spec
 
 
@@ -25,7 +26,7 @@ class Inferred(Mapping[str, xarray.DataArray]):
     adds `classes`, and `learn` gives the learned `spec` and its `history`.
     """
 
-    model: TimedModel
+    model: AnyModel
     task: str
     arrays: dict[str, Array]  # without labels
     _log_evidence: Callable[[], dict[str, float]] | None = None

@@ -424,9 +424,14 @@ class Metric(Plugin, abc.ABC):
 
 
 class Query(Plugin, abc.ABC):
-    """Answers questions about a Bayes net. One object serves all queries of its network."""
+    """Answers questions about a Bayes net. One object serves all queries of its network.
+
+    Soft evidence reaches it as an observed child in `model`. A plugin that `takes_weights` keeps
+    its network, and reads `request.weights`.
+    """
 
     kinds = ("network",)
+    takes_weights: ClassVar[bool] = False
     model: Network
 
     @abc.abstractmethod

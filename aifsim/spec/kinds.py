@@ -46,6 +46,8 @@ KINDS = {
             "environment": "linear",
         },
     ),
-    "network": Kind(("parameters", *network.SECTIONS, "rewards"), (), network.read_model, {}),
+    "network": Kind(
+        ("parameters", *network.SECTIONS, "rewards"), ("data",), network.read_model, {}
+    ),
 }
 DEFAULT_PLUGINS = {name for kind in KINDS.values() for name in kind.defaults.values()}

@@ -231,6 +231,7 @@ def read_scenario(
     scenario = Scenario(
         name, document, spec.within(scope), registry, model, model, numbers, settings
     )
+    scenario.data = read_data_settings(scenario.entry["data"])
     if not kind.defaults:
         return scenario
     if recorded is None:
@@ -242,7 +243,6 @@ def read_scenario(
         scenario.model.ending  # noqa: B018  (it may claim rows of `numbers`, whose size is then fixed)
     if recorded is not None and spec["metrics"]:
         _read_metrics(scenario, scenario.entry["metrics"])
-    scenario.data = read_data_settings(scenario.entry["data"])
     scenario.fit = read_fit_settings(spec["fit"])
     reader = AgentReader(numbers, registry, level, read_scenario)
     for role in _roles(spec):

@@ -7,8 +7,9 @@ import numpy as np
 
 from aifsim.circuits.tape import Array
 from aifsim.model.dynamic import Model
+from aifsim.model.network import Network
 from aifsim.model.variables import Variable
-from aifsim.spec.dynamic import SECTIONS
+from aifsim.spec import dynamic, network
 from aifsim.spec.entries import Entry
 from aifsim.spec.overlays import Document, Keys, lookup, nested, overlay
 from aifsim.spec.scenario import Scenario
@@ -49,7 +50,8 @@ def written_variable(variable: Variable, parents: Sequence[Variable], cells: Arr
 def _declarations(scenario: Scenario, document: Document) -> dict[str, tuple[Keys, Entry]]:
     """For each variable, the keys at which to change it alone, and what is said of it."""
     spec = Entry(document, scenario.entry.source)
-    declared = declare(spec.within(read_parameters(spec)), SECTIONS)[0]
+    sections = network.SECTIONS if isinstance(scenario.model, Network) else dynamic.SECTIONS
+    declared = declare(spec.within(read_parameters(spec)), sections)[0]
     found = {}
     for name, item in declared.items():
         keys = tuple(map(str, item.entry.keys))
@@ -69,7 +71,8 @@ def with_tables(scenario: Scenario, arrays: Mapping[str, Array], counts: bool = 
 
     With `counts` they are the agent's Dirichlet counts, and the world keeps the tables it had.
     """
-    model, document = scenario.model_as(Model), scenario.document
+    model, document = scenario.model, scenario.document
+    assert isinstance(model, Model | Network)
     world = lookup(document, ("environment", "model")) or {}
     ours = _declarations(scenario, document)
     theirs = _declarations(scenario, overlay(document, world))

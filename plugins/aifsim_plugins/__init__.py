@@ -37,6 +37,7 @@ from aifsim_plugins.queries.elimination import VariableElimination
 from aifsim_plugins.queries.enumeration import Enumeration
 from aifsim_plugins.queries.gibbs import Gibbs
 from aifsim_plugins.queries.junction_tree import JunctionTree
+from aifsim_plugins.queries.rejection import Rejection
 from aifsim_plugins.queries.weighting import LikelihoodWeighting
 
 
@@ -108,6 +109,7 @@ def aifsim_queries() -> dict[str, type]:
         "enumeration": Enumeration,
         "elimination": VariableElimination,
         "junction-tree": JunctionTree,
+        "rejection": Rejection,
         "likelihood-weighting": LikelihoodWeighting,
         "gibbs": Gibbs,
     }

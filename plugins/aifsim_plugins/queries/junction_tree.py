@@ -26,6 +26,7 @@ class JunctionTree(aifsim.Query):
     """
 
     trusted = True  # its answer is a program's, and checking it would take longer
+    takes_weights = True
 
     def __init__(self, model: Network, options: toolkit.Plugin.Options) -> None:
         super().__init__(model, options)
@@ -35,7 +36,7 @@ class JunctionTree(aifsim.Query):
 
     def _planned(self, ring: Ring, joint: Scope, explain: bool) -> tuple[Program, list[str]]:
         network, circuit = self.model, Circuit(unoptimised=len(self.model.variables) > _LARGE)
-        # Evidence is an input: for each variable, ones at the labels that it may have.
+        # Evidence is an input: for each variable, a weight for each of its labels.
         allowed = circuit.inputs([variable.size for variable in network.variables.values()])
         indicators = [
             Tensor.of(circuit, rows, [name]).within(ring)
@@ -61,6 +62,8 @@ class JunctionTree(aifsim.Query):
         for name, index in request.evidence.items():
             allowed[self._spans[name]] = 0
             allowed[self._spans[name].start + index] = 1
+        for name, weights in request.weights.items():
+            allowed[self._spans[name], 0] = weights
         hidden = request.hidden
         joint = hidden if request.joint else ()
 

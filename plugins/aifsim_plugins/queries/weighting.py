@@ -1,6 +1,7 @@
 """Likelihood weighting: importance sampling, with forward samples as the proposal."""
 
 import math
+from collections.abc import Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -51,6 +52,12 @@ class LikelihoodWeighting(aifsim.Query):
 
     Options = SamplingOptions  # type: ignore[assignment]
 
+    def weighted(
+        self, names: Mapping[str, None], evidence: Mapping[str, int]
+    ) -> Iterator[tuple[dict[str, Array], Array]]:
+        """Samples of `names` and the logs of their weights, a part at a time."""
+        return self.model.draw(names, evidence, self.options.samples, self.options.seed)
+
     def answer(self, request: Request) -> Answer:
         network, count = self.model, self.options.samples
         scopes = scopes_of(request, network)
@@ -58,7 +65,7 @@ class LikelihoodWeighting(aifsim.Query):
         # Sums of the weights and of their squares, in units of the largest weight so far.
         sums = {scope: np.zeros((2, size)) for scope, size in (scopes | {(): 1}).items()}
         unit = -math.inf
-        for rows, logs in network.draw(relevant, request.evidence, count, self.options.seed):
+        for rows, logs in self.weighted(relevant, request.evidence):
             if (top := max(unit, logs.max())) == -math.inf:
                 continue
             weights, shrink, unit = np.exp(logs - top), math.exp(unit - top), top
