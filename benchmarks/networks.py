@@ -3,6 +3,7 @@
 import functools
 import logging
 import tempfile
+import timeit
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -91,7 +92,7 @@ def _learning_row(name: str, path: Path, count: int, steps: int) -> Row:
         learner.useSmoothingPrior(1).useEMWithDiffCriterion(1e-12, 0.0).EMsetMaxIter(steps)
         found["theirs"] = learner.learnParameters(start, False)
 
-    times = best_of(ours), best_of(agrum)
+    times = best_of(ours), timeit.timeit(agrum, number=1)  # it takes a minute
     for key, table in found["ours"].model.tables.items():
         axes = [key, *(parent.name for parent in reversed(table.parents))]
         theirs = found["theirs"].cpt(key).reorganize(axes).toarray()
@@ -111,4 +112,4 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for name in NETWORKS:
             yield _row(name, Path(folder, f"{name}.bif"))
-        yield _learning_row("alarm", Path(folder, "alarm.bif"), 10_000, 3)
+        yield _learning_row("alarm", Path(folder, "alarm.bif"), 10_000, 2)

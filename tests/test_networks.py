@@ -8,56 +8,10 @@ import pytest
 from hypothesis import given, settings
 
 import aifsim
-from oracles import distributions
+from random_networks import EXACT, SAMPLERS, RandomNetwork
 from support import SHARED, SPECS, answer, bit, close, output, seeds, spec
 
-EXACT = ["enumeration", "elimination", "junction-tree"]
 CALLS = {"john_calls": "yes", "mary_calls": "yes"}
-
-
-class RandomNetwork:
-    def __init__(self, seed, generic=False):
-        """`generic` tables have no zeros and no equal rows, and so hide no dependence."""
-        random = np.random.default_rng(seed)
-        self.names, sizes = list("abcdef"[: random.integers(2, 7)]), random.integers(2, 4, 6)
-        entries, operands = {}, []
-        for k, name in enumerate(self.names):
-            parents = [int(p) for p in random.permutation(k) if random.random() < 0.5]
-            table = distributions(random, sizes[[*parents, k]], True)
-            if generic:
-                table = random.dirichlet(np.ones(sizes[k]), sizes[parents])
-            entries[name] = {
-                "values": list(range(sizes[k])),
-                "depends_on": [self.names[p] for p in parents],
-                "table": table,
-            }
-            operands += [table, [*parents, k]]
-        self.joint = np.einsum(*operands, list(range(len(self.names))))
-        self.spec = aifsim.load(
-            {
-                "kind": "network",
-                "variables": {n: entries[n] for n in random.permutation(self.names)},
-            }
-        )
-        case = np.unravel_index(
-            random.choice(self.joint.size, p=self.joint.ravel()), self.joint.shape
-        )
-        self.given = {
-            name: int(k) for name, k in zip(self.names, case, strict=True) if random.random() < 0.3
-        }
-        self.order = random.permutation(self.names).tolist()
-        self.weights = self.joint.copy()
-        for axis, name in enumerate(self.names):
-            if name in self.given:
-                np.moveaxis(self.weights, axis, 0)[np.arange(sizes[axis]) != self.given[name]] = 0
-
-    def posterior(self, *names):
-        return (
-            np.einsum(
-                self.weights, list(range(len(self.names))), [self.names.index(n) for n in names]
-            )
-            / self.weights.sum()
-        )
 
 
 @given(seeds)
@@ -100,7 +54,7 @@ def test_a_collider_opens_when_its_descendant_is_seen():
     )
 
 
-@pytest.mark.parametrize("method", ["likelihood-weighting", "gibbs"])
+@pytest.mark.parametrize("method", SAMPLERS)
 @settings(max_examples=10)
 @given(seed=seeds)
 def test_samplers_are_right_within_their_errors(method, seed):
@@ -113,7 +67,7 @@ def test_samplers_are_right_within_their_errors(method, seed):
         ).all()
 
 
-@pytest.mark.parametrize("method", ["likelihood-weighting", "gibbs"])
+@pytest.mark.parametrize("method", SAMPLERS)
 def test_standard_errors_match_the_spread_over_seeds(method):
     runs = [
         aifsim.query(
@@ -154,7 +108,7 @@ def test_long_and_conflicting_evidence_does_not_underflow(method):
     close([*found.arrays["cause"], found.log_evidence], [0.25, 0.75, 450 * np.log(0.0099)])
 
 
-@pytest.mark.parametrize("method", [*EXACT, "likelihood-weighting", "gibbs"])
+@pytest.mark.parametrize("method", [*EXACT, *SAMPLERS])
 def test_impossible_evidence_is_an_error(method):
     with pytest.raises(aifsim.ImpossibleError):
         aifsim.query(chain(3, np.eye(2)), "x1", {"x0": 0, "x2": 1}, method=method)
