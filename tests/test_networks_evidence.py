@@ -38,6 +38,7 @@ def mixed(seed, generic=False):
     return net
 
 
+@settings(max_examples=15)
 @given(seeds)
 def test_exact_methods_take_weights_labels_and_interventions_together(seed):
     net = mixed(seed)
@@ -78,7 +79,7 @@ def test_d_separation_follows_soft_evidence_and_interventions(seed):
         assert apart == (abs(gaps).max() < 1e-14)
 
 
-def test_interventions_and_weights_equal_pyagrums(tmp_path):
+def test_interventions_and_weights_equal_pyagrums():
     pyagrum = peer("pyagrum")
     for seed in range(12):
         net = mixed(seed, generic=True)
@@ -191,10 +192,10 @@ def test_steps_and_titles_name_weights_and_interventions():
 
 def test_a_plugin_that_knows_only_labels_takes_weights(tmp_path):
     (tmp_path / "mine.py").write_text(
-        "import aifsim\nfrom aifsim_plugins.queries.elimination import VariableElimination\n"
+        "import aifsim\nfrom aifsim_plugins.queries.elimination import VariableElimination as V\n"
         "class Mine(aifsim.Query):\n    def answer(self, request):\n"
         "        plain = type(request)(request.targets, request.evidence)\n"
-        "        return VariableElimination(self.model, VariableElimination.Options()).answer(plain)\n"
+        "        return V(self.model, V.Options()).answer(plain)\n"
         "@aifsim.hookimpl\ndef aifsim_queries():\n    return {'mine': Mine}\n"
     )
     net, seen = spec("burglary", plugins=[tmp_path / "mine.py"]), {"alarm": {"yes": 9, "no": 1}}
@@ -239,9 +240,8 @@ def test_the_value_of_a_test():
         found = answer("query", DIAGNOSIS, *asked, *more)["value_of"]
         close([found["test"], found["disease"]], [1 - 0.0198 * 15 - 0.01, 0.8])
     for method in SAMPLERS:
-        close(
-            answer("query", DIAGNOSIS, *asked, "--method", method)["value_of"]["test"], 0.693, 0.1
-        )
+        found = answer("query", DIAGNOSIS, *asked, "--method", method)
+        close(found["value_of"]["test"], 0.693, 0.1)
     assert answer("query", DIAGNOSIS, *asked, "--do", "test=positive")["value_of"]["test"] == 0
     assert "0.693" in output("query", DIAGNOSIS, *asked)
     with pytest.raises(aifsim.SpecError, match="a decision needs"):

@@ -79,9 +79,12 @@ def test_complete_rows_equal_pgmpy(smoothing):
     model = peer("pgmpy.models").DiscreteBayesianNetwork()
     model.add_nodes_from(net.names)
     model.add_edges_from((p, n) for n in net.names for p in net.entries[n]["depends_on"])
-    estimator = peer("pgmpy.estimators").BayesianEstimator(model, frame)
+    estimator = peer("pgmpy.parameter_estimator").DiscreteBayesianEstimator(
+        prior_type="dirichlet", pseudo_counts=smoothing + 1e-13
+    )
+    fitted = {table.variable: table for table in estimator.fit(model, frame).parameters_}
     for name, cells in tables(aifsim.infer(net.spec, frame, "learn", smoothing=smoothing)).items():
-        theirs = estimator.estimate_cpd(name, "dirichlet", pseudo_counts=smoothing + 1e-13)
+        theirs = fitted[name]
         family = [*net.entries[name]["depends_on"], name]
         close(cells, theirs.values.transpose([theirs.variables.index(n) for n in family]))
 

@@ -180,6 +180,17 @@ class Network(Displayed):
         ]
         return find_order(scopes, {name: v.size for name, v in self.variables.items()}, rule=2).cost
 
+    @functools.cached_property
+    def possible(self) -> dict[str, Array]:
+        """For each variable, the indices of the labels that zeros above it do not rule out."""
+        found: dict[str, Array] = {}
+        for name in self.order:
+            (*parents, _), cells = self.reduced(name, {})
+            for axis, parent in enumerate(parents):
+                cells = cells.take(found[parent], axis)
+            found[name] = np.flatnonzero(cells.reshape(-1, cells.shape[-1]).any(axis=0))
+        return found
+
     def reduced(self, name: str, evidence: Mapping[str, int]) -> tuple[tuple[str, ...], Array]:
         """The table of `name` at the indices `evidence`: its remaining axes, and its cells."""
         reads = self.tables[name].tree.reads if name in self.tables else ()
