@@ -60,6 +60,7 @@ def test_steps_equal_those_on_the_whole_joint(by_row, seed):
     frame["id"], smoothing = range(len(frame)), random.choice([0, 0.5])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(expected_counts, "_CELLS_A_ROW", 0 if by_row else 10**9)
+        patch.setattr(expected_counts, "_CELLS_A_TABLE", 0)
         found = aifsim.infer(
             net.spec, frame, "learn", smoothing=smoothing, iterations=3, tolerance=-1
         )

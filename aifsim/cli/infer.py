@@ -12,7 +12,7 @@ from aifsim.cli.display import print_frame, print_json, print_table, progress_ba
 from aifsim.cli.learned_network import print_tables, tables_json
 from aifsim.cli.outputs import show_and_save
 from aifsim.errors import DataError
-from aifsim.wording import number
+from aifsim.wording import counted, number
 
 if TYPE_CHECKING:
     from aifsim.model.dynamic import Model
@@ -89,7 +89,8 @@ def _show(result: Any, has_data: bool, saved: bool) -> None:
             print_tables(result.spec.model)
         first, *later = result.history
         rise = f"from {first:.6g} to {result.history[-1]:.6g}"
-        say(f"In {len(later)} steps the log likelihood rose {rise}.")
+        way = "rose" if result.history[-1] > first else "went"  # smoothing may lower it
+        say(f"In {counted(len(later), 'step')} the log likelihood {way} {rise}.")
     else:
         _print_inferred(result)
         if has_data and result.log_evidence is not None:

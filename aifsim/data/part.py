@@ -84,10 +84,16 @@ class Part:
         frame, _ = read_table(self.source, self.text, {*self.names, *self.keys}, lambda _: True)
         return frame.loc[self.frame.index]
 
+    @functools.cached_property
+    def _by_folded_title(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for position, title in enumerate(self.header):
+            found.setdefault(folded(title), []).append(position)
+        return found
+
     def positions(self, name: str) -> list[int]:
         """Where two names differ only in case, each column is the one that it spells exactly."""
-        key = folded(name)
-        found = [k for k, title in enumerate(self.header) if folded(title) == key]
+        found = self._by_folded_title.get(folded(name), [])
         if name not in self.names:
             return [k for k in found if self.header[k] == name] or found
         return [k for k in found if self.header[k] == name or self.header[k] not in self.names]

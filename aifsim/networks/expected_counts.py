@@ -27,7 +27,8 @@ from aifsim.model.network import SAFE_LOG, Network
 
 _CELLS_AT_ONCE = 2**17  # of all lanes' counts, so that they stay in the cache
 _FEWEST_LANES = 64
-_CELLS_A_ROW = 50_000  # from here, each row's own empty cells get a plan of their own
+_CELLS_A_ROW = 50_000  # a plan that is cheaper than this serves all rows
+_CELLS_A_TABLE = 5_000  # take as long as a step's share of building a table into a circuit
 
 
 class _Shape(NamedTuple):
@@ -123,34 +124,39 @@ class ExpectedCounts:
         rows = self._counted.get(name, slice(None))
         return rows, self._cells(name, rows)
 
-    def _touching(self, unknown: Sequence[str]) -> list[str]:
+    def _touching(self, unknown: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(name for member in unknown for name in self._users[member]))
 
     def _plan(self) -> Iterator[tuple[_Shape, _Lanes]]:
         """Variables with empty cells are summed together where a family joins them."""
         labels, soft = self._cases.labels, self._cases.weights
-        empty = {name: labels[name] < 0 for name in self._users}
-        for name in soft.keys() & empty.keys():
-            empty[name] = np.ones_like(empty[name])
-        empty = {name: flags for name, flags in empty.items() if flags.any()}
-        everywhere = {name: np.ones(1, bool) for name in empty}
+        empty = {name: (labels[name] < 0) | (name in soft) for name in self._users}
+        anywhere = {name: np.ones(1, bool) for name, flags in empty.items() if flags.any()}
         alike: dict[_Shape, list[_Lanes]] = {}
-        for group, _ in _clusters(everywhere, self._families.values()):
-            names = self._touching(group)
-            scopes = [[m for m in self._families[name] if m in empty] for name in names]
-            if find_order(scopes, {m: self._sizes[m] for m in group}, rule=2).cost < _CELLS_A_ROW:
-                flags = functools.reduce(np.logical_or, (empty[name] for name in group))
-                parts = [(group, np.flatnonzero(flags))]
-                self._counted |= dict.fromkeys(names, ~flags)
-            else:
-                parts = _clusters({name: empty[name] for name in group}, scopes)
-                for name, scope in zip(names, scopes, strict=True):
-                    self._counted[name] = ~np.any([empty[m] for m in scope], axis=0)
-            for unknown, rows in parts:
+        for group, _ in _clusters(anywhere, self._families.values()):
+            for unknown, rows in self._divided({name: empty[name] for name in group}):
                 shape, lanes = self._lanes(unknown, rows)
                 alike.setdefault(shape, []).append(lanes)
         for shape, found in alike.items():
             yield shape, found[0] if len(found) == 1 else _joined(found)
+
+    def _divided(self, empty: dict[str, Array]) -> list[tuple[list[str], Array]]:
+        """The variables to sum together, with their rows: all of `empty`, or each row's own.
+
+        One sum over all needs one circuit. But a row's labels may cut a costly sum into small ones.
+        """
+        names, flags = self._touching(empty), functools.reduce(np.logical_or, empty.values())
+        scopes = [[member for member in self._families[name] if member in empty] for name in names]
+        cost = find_order(scopes, {name: self._sizes[name] for name in empty}, rule=2).cost
+        if cost >= _CELLS_A_ROW:
+            parts = _clusters(empty, scopes)
+            tables = sum(len(self._touching(unknown)) for unknown, _ in parts)
+            if tables * _CELLS_A_TABLE < cost * int(flags.sum()):
+                for name, scope in zip(names, scopes, strict=True):
+                    self._counted[name] = ~np.any([empty[member] for member in scope], axis=0)
+                return parts
+        self._counted |= dict.fromkeys(names, ~flags)
+        return [(list(empty), np.flatnonzero(flags))]
 
     def _lanes(self, unknown: Sequence[str], rows: Array) -> tuple[_Shape, _Lanes]:
         (_, labels, weights), names = self._cases, self._touching(unknown)
