@@ -38,7 +38,7 @@ def narrate(
         reads = network.tables[name].tree.reads if name in network.tables else ()
         sides[tensor] = [name], [parent.name for parent in reads]
     steps = []
-    if unused := [name for name in network.variables if name not in names]:
+    if unused := [name for name in network.tables if name not in names]:
         steps.append(f"leave out {', '.join(unused)}: neither asked about, seen, nor above those")
     for join in whole.joins:
         parts = [sides[part] for part in join.parts if part in sides]

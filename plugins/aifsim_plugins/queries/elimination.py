@@ -43,6 +43,8 @@ class VariableElimination(aifsim.Query):
         network, explains = self.model, request.explain and not request.joint
         at_once = request.joint or (len(pending) > 8 and not explains and network.cost < _CHEAP)
         relevant = network.ancestors([*request.evidence, *(pending if at_once else pending[:1])])
+        for name in network.controls.keys() & request.evidence.keys():  # its table would be 1
+            relevant.pop(name)
         served = pending[:1] if explains else [name for name in pending if name in relevant]
         return relevant, dict.fromkeys(served)
 
