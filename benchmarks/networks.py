@@ -78,7 +78,7 @@ def _learning_row(name: str, path: Path, count: int, steps: int) -> Row:
     spec.save(path)
     start = pyagrum.loadBN(str(path))
     uniform = {}
-    for key, table in spec.model.tables.items():
+    for key in spec.model.tables:
         start.cpt(key).fillWith(1.0).normalizeAsCPT()
         uniform[f"variables.{key}"] = {"rules": [{"then": "uniform"}]}
     spec, found = spec.with_overrides(uniform), {}

@@ -26,7 +26,7 @@ from aifsim.data.columns import combinations
 from aifsim.model.network import SAFE_LOG, Network
 
 _CELLS_AT_ONCE = 2**17  # of all lanes' counts, so that they stay in the cache
-_FEWEST_LANES = 64
+_FEWEST_LANES, _MOST_CELLS = 64, 2**23  # at once, where the tables are large
 _CELLS_A_ROW = 50_000  # a plan that is cheaper than this serves all rows
 _CELLS_A_TABLE = 5_000  # take as long as a step's share of building a table into a circuit
 
@@ -212,6 +212,7 @@ class ExpectedCounts:
         total = self._log_scale + float(counts[used] @ np.log(tables[used]))
         for shape, lanes in self._sums:
             step = max(_CELLS_AT_ONCE // len(lanes.offsets) // _FEWEST_LANES, 1) * _FEWEST_LANES
+            step = min(step, max(_MOST_CELLS // len(lanes.offsets), 1))
             brief = len(lanes.rows) < 16 * _FEWEST_LANES
             for start in range(0, len(lanes.rows), step):
                 part = lanes.part(slice(start, start + step))
