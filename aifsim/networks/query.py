@@ -14,7 +14,7 @@ from aifsim.circuits.tape import Array
 from aifsim.errors import LimitError
 from aifsim.model.factor import Factor
 from aifsim.model.network import Network, Request
-from aifsim.model.variables import Label
+from aifsim.model.variables import Label, Variable
 from aifsim.networks.decide import values_of_information
 from aifsim.networks.evidence import Given
 from aifsim.networks.methods import Inquiry, Method
@@ -77,6 +77,12 @@ class Posterior(Mapping[str, "xarray.DataArray"]):
         return f"<Posterior {self.marginals}>"
 
 
+def _certain(variable: Variable, index: int) -> Array:
+    cells = np.zeros(variable.size)
+    cells[index] = 1
+    return cells
+
+
 def _conditions(inquiry: Inquiry, targets: Sequence[str]) -> tuple[dict[str, Label], list[str]]:
     """For a joint's title: the labels that were seen, and the other conditions as text."""
     variables = inquiry.network.variables
@@ -113,8 +119,8 @@ def query(
     """
     inquiry = Inquiry(network, scenario, given, do)
     model, evidence = inquiry.network, inquiry.evidence
-    valued = inquiry.names(value_of or ())
-    targets = inquiry.names(variables or ()) or valued or tuple(inquiry.original.tables)
+    valued = inquiry.names(value_of) if value_of else ()
+    targets = inquiry.names(variables) if variables else valued or tuple(inquiry.original.tables)
     values = values_of_information(inquiry, valued, method) if valued else {}
     inquiry.require_controls(targets)
     # A control that nothing asked about depends on may take any value.
@@ -137,9 +143,7 @@ def query(
             errors = {"": inquiry.whole_joint(request, {(): np.zeros(1), **answer.errors})}
     else:
         arrays = {
-            n: 1.0 * (np.arange(model.variables[n].size) == evidence[n])
-            if n in evidence
-            else answer.posteriors[n,]
+            n: _certain(model.variables[n], evidence[n]) if n in evidence else answer.posteriors[n,]
             for n in targets
         }
         if answer.errors is not None:
