@@ -8,9 +8,8 @@ end in one vector, and so do their counts.
 """
 
 import functools
-import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +23,7 @@ from aifsim.circuits.tensors import Ring, Tensor, contract
 from aifsim.data.cases import Cases
 from aifsim.data.columns import combinations
 from aifsim.model.network import SAFE_LOG, Network
+from aifsim.networks.gaps import clusters
 
 _CELLS_AT_ONCE = 2**17  # of all lanes' counts, so that they stay in the cache
 _FEWEST_LANES, _MOST_CELLS = 64, 2**23  # at once, where the tables are large
@@ -90,13 +90,12 @@ class ExpectedCounts:
         self._cases = cases._replace(weights={n: cases.weights[n] / tops[n] for n in tops})
         self._sizes = {name: variable.size for name, variable in network.variables.items()}
         self._families = {n: (*(p.name for p in network.parents(n)), n) for n in names}
-        self._steps, self.spans, self._size = {}, {}, 0
+        self._steps, self.spans, end = {}, {}, 0
         self._users: dict[str, list[str]] = {}
         for name, family in self._families.items():
             sizes = [self._sizes[member] for member in family]
             self._steps[name] = {m: math.prod(sizes[k + 1 :]) for k, m in enumerate(family)}
-            self.spans[name] = slice(self._size, self._size + math.prod(sizes))
-            self._size = self.spans[name].stop
+            self.spans[name] = slice(end, end := end + math.prod(sizes))
             for member in family:
                 self._users.setdefault(member, []).append(name)
         self._compiled = functools.cache(_compiled)
@@ -133,7 +132,7 @@ class ExpectedCounts:
         empty = {name: (labels[name] < 0) | (name in soft) for name in self._users}
         anywhere = {name: np.ones(1, bool) for name, flags in empty.items() if flags.any()}
         alike: dict[_Shape, list[_Lanes]] = {}
-        for group, _ in _clusters(anywhere, self._families.values()):
+        for group, _ in clusters(anywhere, self._families.values()):
             for unknown, rows in self._divided({name: empty[name] for name in group}):
                 shape, lanes = self._lanes(unknown, rows)
                 alike.setdefault(shape, []).append(lanes)
@@ -149,7 +148,7 @@ class ExpectedCounts:
         scopes = [[member for member in self._families[name] if member in empty] for name in names]
         cost = find_order(scopes, {name: self._sizes[name] for name in empty}, rule=2).cost
         if cost >= _CELLS_A_ROW:
-            parts = _clusters(empty, scopes)
+            parts = clusters(empty, scopes)
             tables = sum(len(self._touching(unknown)) for unknown, _ in parts)
             if tables * _CELLS_A_TABLE < cost * int(flags.sum()):
                 for name, scope in zip(names, scopes, strict=True):
@@ -232,56 +231,8 @@ class ExpectedCounts:
 
 def _joined(parts: list[_Lanes]) -> _Lanes:
     """The lanes of all `parts`, side by side."""
-    counts = [len(part.rows) for part in parts]
-    return _Lanes(
-        *(
-            np.concatenate(
-                [
-                    a if a.shape[-1] == n else a.repeat(n, -1)
-                    for a, n in zip(field, counts, strict=True)
-                ],
-                axis=-1,
-            )
-            for field in zip(*parts, strict=True)
-        )
+    full = (
+        [np.broadcast_to(cells, (*cells.shape[:-1], len(part.rows))) for cells in part]
+        for part in parts
     )
-
-
-def _clusters(
-    empty: Mapping[str, Array], families: Iterable[Sequence[str]]
-) -> list[tuple[list[str], Array]]:
-    """Each set of variables that is empty in some rows and joined by families, with those rows."""
-    if not empty:
-        return []
-    from scipy import sparse
-    from scipy.sparse import csgraph
-
-    names, flags = list(empty), np.array(list(empty.values()))
-    number = {name: k for k, name in enumerate(names)}
-    variables, rows = np.nonzero(flags)
-    cells = flags.cumsum().reshape(flags.shape) - 1  # the nodes of a graph
-    pairs = {
-        pair
-        for family in families
-        for pair in itertools.combinations(sorted(number[m] for m in family if m in number), 2)
-    }
-    edges = np.hstack(
-        [np.empty((2, 0), int), *(cells[[a, b]][:, flags[a] & flags[b]] for a, b in pairs)]
-    )
-    graph = sparse.coo_array((np.ones(edges.shape[1], bool), tuple(edges)), (len(rows),) * 2)
-    count, cluster = csgraph.connected_components(graph, directed=False)
-    # A set is known by the sum of its members' random 64-bit keys.
-    keys = np.zeros(count, np.uint64)
-    np.add.at(
-        keys, cluster, np.random.default_rng(0).integers(0, 2**64, len(names), np.uint64)[variables]
-    )
-    order = np.argsort(cluster, kind="stable")
-    bounds = np.searchsorted(cluster[order], np.arange(count + 1))
-    by_key = np.argsort(keys, kind="stable")
-    return [
-        (
-            [names[k] for k in variables[order[bounds[same[0]] : bounds[same[0] + 1]]]],
-            rows[order[bounds[same]]],
-        )
-        for same in np.split(by_key, np.unique(keys[by_key], return_index=True)[1][1:])
-    ]
+    return _Lanes(*(np.concatenate(field, axis=-1) for field in zip(*full, strict=True)))
