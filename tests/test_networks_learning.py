@@ -49,7 +49,8 @@ def test_steps_equal_those_on_the_whole_joint(by_row, seed):
         gone = random.random(len(frame)) < 0.4 * (kind != "whole")
         gone[0] = False
         if kind == "soft":
-            allowed[name] += random.random(allowed[name].shape)
+            blur = random.random(allowed[name].shape) * (random.random((len(frame), 1)) < 0.7)
+            allowed[name] = 2 * allowed[name] + blur
             soft = np.where(gone[:, None], np.nan, allowed[name])
             frame[[f"{name}={k}" for k in range(net.sizes[name])]] = soft
         frame[name] = frame[name].mask(gone)
@@ -175,8 +176,8 @@ def test_controls_scenarios_and_mapped_columns(tmp_path):
     [
         ("alarm\nyes\nmaybe\n", "", "row 3, column alarm: 'maybe' is not a label"),
         ("a,b\nyes,no\n", "", "no cell has a label"),
-        ("alarm=yes,alarm=no\n1,1\n-1,2\n", "", "row 3: the weight of alarm = 'yes' is -1"),
-        ("alarm=yes,alarm=no\n0,0\n", "", "row 2: no label of alarm has a weight"),
+        ("alarm=yes,alarm=no\n1,1\n-1,2\n", "", "row 3, column alarm=yes: a weight must be"),
+        ("alarm=yes,alarm=no\n0,0\n", "", "row 2, .*no label of alarm has a weight"),
         ("alarm=yes,alarm=not\n1,1\n", "", "column alarm=not: 'not' is not a label"),
         ("alarm\nyes\n", "--smoothing -1", "smoothing is a count"),
         ("alarm\nyes\n", "--smoothing nan", "smoothing is a count"),

@@ -70,7 +70,7 @@ def _layout(scenario: Scenario, names: list[str]) -> list[Sources]:
     ]
 
 
-def _open(
+def open_columns(
     scenario: Scenario,
     data: Data,
     layout: list[Sources],
@@ -254,7 +254,7 @@ def read_recording(
     if by is not None:
         subject = tuple(Entry(str(name), "--by") for name in ([by] if isinstance(by, str) else by))
     keys = [*(subject or ()), settings.block, settings.columns.get("trial")]
-    columns = _open(scenario, data, layout, modalities + controls, keys)
+    columns = open_columns(scenario, data, layout, modalities + controls, keys)
     layout = _without_absent(scenario, layout, columns.sheet)
     grouping = group_rows(columns, subject, settings.block)
     rows, width = grouping.rows, len(layout)

@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 
 from aifsim.circuits.tape import Array
-from aifsim.data.cells import folded
-from aifsim.data.columns import Columns, mentioned
-from aifsim.data.sheet import Data, Sheet, label_index
+from aifsim.data.arranging import open_columns
+from aifsim.data.sheet import Data, Sheet
+from aifsim.data.weights import read_weights, settled_labels
 from aifsim.errors import DataError, Notice
 from aifsim.model.network import Network
 from aifsim.model.variables import Variable
@@ -24,7 +24,7 @@ _UNKNOWN = "?"  # as other tools for Bayes nets write an empty cell
 class Cases(NamedTuple):
     sheet: Sheet
     labels: dict[str, Array]  # for every variable: each row's index, or -1
-    weights: dict[str, Array]  # for those with soft cells: (label, row), with ones if empty
+    weights: dict[str, Array]  # for those with soft cells: (label, row), ones in a row with none
 
     def tells_of(self, name: str) -> bool:
         """Whether any row has a label or weights for the variable `name`."""
@@ -41,46 +41,32 @@ def _sources(scenario: Scenario, variables: Mapping[str, Variable]) -> dict[str,
     return {name: entry for name, entry in sources.items() if entry.value is not False}
 
 
-def _weights(sheet: Sheet, variable: Variable, titles: list[str]) -> Array:
-    """From the columns `titles`, which are each NAME=label."""
-    cells = np.full((variable.size, len(sheet)), np.nan)
-    for title, column in zip(titles, sheet.numbers(titles).T, strict=True):
-        label = title.partition("=")[2].strip()
-        if (index := label_index(variable, label)) is None:
-            raise DataError(f"{sheet.source}, column {title}: {variable.unknown(label)}")
-        cells[index] = column
-    cells = np.where(np.isnan(cells).all(axis=0), 1.0, np.nan_to_num(cells))
-    for row in np.flatnonzero((cells < 0).any(axis=0) | ~cells.any(axis=0))[:1]:
-        try:
-            variable.weights(dict(zip(variable.labels, cells[:, row].tolist(), strict=True)))
-        except DataError as error:
-            raise DataError(f"{sheet.place(row)}: {error}") from None
-    return cells
-
-
 def read_cases(scenario: Scenario, data: Data) -> Cases:
     """A variable with no column is hidden."""
-    variables, settings = scenario.model_as(Network).variables, scenario.data
+    network, settings = scenario.model_as(Network), scenario.data
+    # Any variable but a control may have weights, as a modality's readings may.
+    variables = {
+        name: attrs.evolve(variable, role="modality") if name in network.tables else variable
+        for name, variable in network.variables.items()
+    }
     sources = _sources(scenario, variables)
     missing = {**settings.missing, "": (*settings.missing.get("", ()), _UNKNOWN)}
     settings = attrs.evolve(settings, missing=missing, empty_rows=settings.empty_rows or "skip")
-    names = mentioned(sources.values())
-    sheet = Sheet(data, names, mentioned([settings.where]), False, settings)
-    holders = {folded(entry.value): variables[name] for name, entry in sources.items()}
-    if settings.where:
-        sheet = sheet.only(Columns(sheet, holders).holds(settings.where))
-        sheet.refuse_non_data(names, False)
-    columns, soft = Columns(sheet, holders), dict[str, list[str]]()
-    for title in sheet.header:
-        if "=" in title and title not in variables:
-            soft.setdefault(folded(title.partition("=")[0]), []).append(title)
+    scenario = attrs.evolve(scenario, data=settings)
+    columns = open_columns(scenario, data, [sources], list(variables.values()), [])
+    sheet = columns.sheet
+    is_soft = any("=" in title for title in sheet.header)
     labels, weights, absent = dict.fromkeys(variables, np.full(len(sheet), -1, np.int32)), {}, []
     for name, entry in sources.items():
-        if titles := soft.get(folded(entry.value)):
-            weights[name] = _weights(sheet, variables[name], titles)
-        if entry.keys or (name in sheet and name != sheet.file_column):
-            labels[name] = columns.read(variables[name], entry)
-        elif not titles and variables[name].role != "control":
+        variable = variables[name]
+        given = read_weights(columns, variable, entry) if is_soft or entry.keys else None
+        if given is not None:
+            labels[name] = settled_labels(columns, variable, entry, given)
+            if given.any():
+                weights[name] = np.where(given.any(axis=1), given.T, 1.0)
+        elif entry.keys or (name in sheet and name != sheet.file_column):
+            labels[name] = columns.read(variable, entry)
+        elif name in network.tables:
             absent.append(name)
     cases = Cases(sheet, labels, weights)
     if not any(map(cases.tells_of, variables)):

@@ -16,14 +16,12 @@ from aifsim.data.recording import Recording
 from aifsim.errors import DataError
 from aifsim.filtering.discrete import Exact
 from aifsim.filtering.expected_counts import counted_shape
+from aifsim.filtering.restarts import TRIAL_STEPS, best_ascent, changes, perturbed
 from aifsim.model.dynamic import Model
 from aifsim.model.readings import LEAST_SD
 from aifsim.model.table import Table
 from aifsim.wording import suggest
 
-_STARTS, _FINALISTS = 12, 3  # of a search from a symmetric start
-_TRIAL_STEPS = 15  # that every start gets; a call for fewer wants single steps, and no search
-_BETTER = 1e-3  # in log likelihood, for another start to replace the given one
 # Of the readings' overall sd. A case that has just one reading would have an sd of 0.
 _NARROWEST = 1e-6
 
@@ -97,9 +95,7 @@ def _changes(before: Table, after: Table, counts: Array) -> list[bytes]:
     if before.variable.is_number:
         rows = np.concatenate([before.array(), after.array()], axis=-1)[counts[..., 0] > 0]
         return [row.tobytes() for row in rows.astype(np.float32)]
-    old, new = (np.sort(t.array()).reshape(-1, t.variable.size) for t in (before, after))
-    free = (counts.reshape(old.shape).sum(axis=1) > 0) & (new[:, -1] < 1 - 1e-9)
-    return [row.tobytes() for row in np.hstack([old, new])[free].round(9)]
+    return changes(before.array(), after.array(), counts)
 
 
 def _is_symmetric(model: Model, start: dict[str, Table], ascent: Ascent) -> bool:
@@ -119,7 +115,7 @@ def _is_symmetric(model: Model, start: dict[str, Table], ascent: Ascent) -> bool
 
 
 def _perturbed(table: Table, model: Model, data: Recording, random: np.random.Generator) -> Table:
-    """Zeros stay, so the structure does. A number's means are some of its readings."""
+    """A number's means are some of its readings."""
     cells = table.array()
     if table.variable.is_number:
         readings = data.readings[:, model.modalities.index(table.variable)]
@@ -127,8 +123,7 @@ def _perturbed(table: Table, model: Model, data: Recording, random: np.random.Ge
             means = random.choice(readings, cells.shape[:-1])
             cells = np.stack([means, np.full(means.shape, readings.std() / 2)], axis=-1)
         return Table.from_dense(table.variable, table.parents, cells)
-    cells = cells * random.gamma(1.5, size=cells.shape)
-    return Table.from_dense(table.variable, table.parents, cells / cells.sum(-1, keepdims=True))
+    return Table.from_dense(table.variable, table.parents, perturbed(cells, random))
 
 
 def baum_welch(
@@ -141,18 +136,13 @@ def baum_welch(
     """
     start, model = chosen_tables(model, names), model.inferred
     given = Ascent(dict(start)).climb(model, data, steps, tolerance)
-    if steps < _TRIAL_STEPS or not _is_symmetric(model, start, given):
+    # A call for so few steps wants single ones, and no search.
+    if steps < TRIAL_STEPS or not _is_symmetric(model, start, given):
         return given
     random = np.random.default_rng(seed)
-    others = [
-        Ascent({name: _perturbed(t, model, data, random) for name, t in start.items()}).climb(
-            model, data, _TRIAL_STEPS, tolerance
-        )
-        for _ in range(_STARTS)
-    ]
-    finalists = sorted(others, key=lambda ascent: -ascent.history[-1])[:_FINALISTS]
-    best = max(
-        (ascent.climb(model, data, steps, tolerance) for ascent in finalists),
-        key=lambda ascent: ascent.history[-1],
+    return best_ascent(
+        given,
+        lambda: Ascent({name: _perturbed(t, model, data, random) for name, t in start.items()}),
+        lambda ascent, count: ascent.climb(model, data, count, tolerance),
+        steps,
     )
-    return best if best.history[-1] > given.history[-1] + _BETTER else given

@@ -128,8 +128,7 @@ class ExpectedCounts:
 
     def _plan(self) -> Iterator[tuple[_Shape, _Lanes]]:
         """Variables with empty cells are summed together where a family joins them."""
-        labels, soft = self._cases.labels, self._cases.weights
-        empty = {name: (labels[name] < 0) | (name in soft) for name in self._users}
+        empty = {name: self._cases.labels[name] < 0 for name in self._users}
         anywhere = {name: np.ones(1, bool) for name, flags in empty.items() if flags.any()}
         alike: dict[_Shape, list[_Lanes]] = {}
         for group, _ in clusters(anywhere, self._families.values()):

@@ -106,7 +106,7 @@ class Learner:
         rows = [row for n in self._hidden for row in changes(old[n], new[n], counts[n])]
         return len(set(rows)) < len(rows)
 
-    def learn(self, steps: int, tolerance: float, seed: int = 0) -> Ascent:
+    def learn(self, steps: int, tolerance: float) -> Ascent:
         """The ascent from the network's tables; or, if those are symmetric, the best of several.
 
         One ends after `steps`, or once a step gains less than `tolerance` in log posterior.
@@ -114,7 +114,7 @@ class Learner:
         given = self._climb(self._begin(self._given), steps, tolerance)
         if not (self._has_twins or self._is_symmetric(given)):
             return given
-        random = np.random.default_rng(seed)
+        random = np.random.default_rng(0)
 
         def start() -> Ascent:
             tables = self._given.copy()
