@@ -18,6 +18,7 @@ from aifsim.wording import memory
 _SIDE_BY_SIDE = ((codes.WIDE, 6), (codes.STRIP, 2.5), (0, 1))  # a lone lane's gain, by cells
 _BRIEF_CELLS = 100_000  # registers times lanes, for about 100 µs
 _CACHED_CELLS = 2**11  # registers of a wide block that stay in the processor's nearer caches
+_SMALL_CELLS = 2**8  # registers; of the widest block, more would not stay near the processor
 _WIDE_CELLS = 2**18  # registers; a larger program runs a lane at a time, to stay near the cache
 
 
@@ -51,6 +52,10 @@ class Program:
         fewest = _fewest_wide([instructions[k] for k in order], self.registers)
         self._fewest = min(fewest, codes.WIDE) if self.registers <= _WIDE_CELLS else 2**62
         self.runs_wide = max(fewest, self._fewest) <= codes.WIDE  # whether it gains by many lanes
+        # How many lanes it takes at once, given enough. Rotations gain nothing by the widest.
+        rotates = any(instructions[k].code >= codes.ABSORB for k in order)
+        is_small = self.runs_wide and self.registers <= _SMALL_CELLS and not rotates
+        self.widest = codes.WIDEST if is_small else codes.WIDE if self.runs_wide else 1
         self._pool = pool
         self.input_rows, self._outputs = list(inputs), list(outputs)
         self._fields = [address(self._code), len(self._code), address(pool), len(pool)]
@@ -73,8 +78,10 @@ class Program:
                 ) or not target.flags.c_contiguous:
                     raise ValueError(f"output {position} does not fit {target.dtype}{target.shape}")
                 results[position] = target
-        widest = codes.WIDE if lanes >= self._fewest else 1
-        fields = [*self._fields, lanes, self._fewest]
+        widest = max(
+            codes.WIDE if lanes >= self._fewest else 1, self.widest * (lanes >= self.widest)
+        )
+        fields = [*self._fields, lanes, self._fewest, widest]
         for array, rows in itertools.zip_longest(given, self.input_rows):
             # The kernel trusts these shapes.
             shape = () if array is None else array.shape

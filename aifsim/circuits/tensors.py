@@ -188,7 +188,7 @@ class Tensor:
         Its axes are in the order `dims`. Zero mass stays zero.
         """
         total = self.marginal((), ring).rows()
-        scale = (total > -math.inf).choose(-total, 0.0) if ring.on_logs else 1.0 / total
+        scale = -total.maximum(-1e300) if ring.on_logs else 1.0 / total
         order = list(self.dims if dims is None else dims)
         by = Tensor.of(self.circuit, scale, ())
         listed = isinstance(self.cells, Listed)

@@ -213,7 +213,7 @@ class Translation:
             if here in ends:
                 loop = _Loop(self._builder, registers, ends[here], self._width)
             if instruction in (codes.LOAD, codes.STORE):
-                slot = 6 + codes.SLOT * layout[0]
+                slot = 7 + codes.SLOT * layout[0]
                 address, stride, lanes, whole = fields[slot : slot + codes.SLOT]
                 size = 4 if whole else 8
                 first, step = address + size * (layout[1] * stride + lane % lanes), size * stride

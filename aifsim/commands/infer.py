@@ -171,13 +171,13 @@ def _series(
     else:
         exact = scenario.built(_gaussian_passes)
     if task == "viterbi" and isinstance(exact, Exact):
-        logs, path, _ = exact.likeliest(data)
+        logs, path = exact.likeliest(data)
         arrays = dict(
             zip((factor.name for factor in exact.model.factors), path[ticks].T, strict=True)
         )
         evidence = functools.partial(_evidence, exact, data)
         return Inferred(model, task, arrays, evidence, log_probability=float(logs.sum()))
-    logs, rows, _ = exact.smooth(data) if task == "smooth" else exact.filter(data)
+    logs, rows = exact.smooth(data) if task == "smooth" else exact.filter(data)
     return Inferred(model, task, _split(model, rows[ticks]), _by_sequence(data, logs).copy)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from aifsim.circuits.tape import Array
 from aifsim.data.recording import Recording
 from aifsim.errors import DataError
-from aifsim.filtering.discrete import Exact
+from aifsim.filtering.discrete import Exact, Scratch
 from aifsim.filtering.expected_counts import counted_shape
 from aifsim.filtering.restarts import TRIAL_STEPS, best_ascent, changes, perturbed
 from aifsim.model.dynamic import Model
@@ -67,13 +67,14 @@ class Ascent:
 
     def climb(self, model: Model, data: Recording, steps: int, tolerance: float) -> "Ascent":
         """Goes on until it has taken `steps` in all, or one gains less than `tolerance`."""
+        scratch = Scratch()
         while not self.settled and len(self.history) <= steps:
             for name, cells in self.counts.items():
                 table = self.tables[name]
                 self.tables[name] = Table.from_dense(
                     table.variable, table.parents, _maximised(table, cells)
                 )
-            logs, _, counts = Exact(self._in(model)).smooth(data, list(self.tables.values()))
+            logs, counts = Exact(self._in(model), scratch).counts(data, [*self.tables.values()])
             for name, table in self.tables.items():
                 cells, counts = np.split(counts, [math.prod(shape := counted_shape(table))])
                 self.counts[name] = cells.reshape(shape)

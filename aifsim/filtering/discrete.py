@@ -14,8 +14,7 @@ from aifsim.circuits.tape import Array
 from aifsim.circuits.tensors import Ring
 from aifsim.data.recording import Recording
 from aifsim.errors import ImpossibleError, LimitError
-from aifsim.filtering.expected_counts import counted_shape
-from aifsim.filtering.scan import scan
+from aifsim.filtering.scan import added_up, scan
 from aifsim.filtering.steps import Steps
 from aifsim.filtering.underflow import precise
 from aifsim.model.dynamic import Model
@@ -24,12 +23,12 @@ from aifsim.model.table import Table
 from aifsim.wording import memory
 
 _KEPT_BYTES = 2**25
+_COUNTED_TICKS, _COUNTED_CELLS = 32, 2**12  # the most of a series that is counted at a time
 
 
 class Passed(NamedTuple):
     log_evidence: Array  # of each tick's readings, given those before; valid until the next pass
     series: Array  # (tick, row): stacked marginals, or each factor's index on the path
-    counts: Array = np.empty(0)
 
 
 def check_size(ticks: int, rows: int) -> None:
@@ -54,10 +53,10 @@ class Scratch(threading.local):
 class Exact:
     """The exact passes over recorded data. Each program is built when it is first needed."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, scratch: Scratch | None = None) -> None:
         self.model = model
         self._width = sum(factor.size for factor in model.factors)
-        self._scratch = Scratch()
+        self._scratch = scratch or Scratch()
         self._programs: dict[tuple[Any, ...], Program] = {}
 
     def _program(self, ring: Ring, step: str, *options: Any) -> Program:
@@ -142,29 +141,47 @@ class Exact:
         _, logs, _, marginals = self._safely_forward(data, False, True)
         return Passed(logs, marginals)
 
-    def smooth(self, data: Recording, counted: Sequence[Table] = ()) -> Passed:
-        """Forward-backward: each factor's marginal at each tick, given all of its trial.
-
-        The expected counts of the `counted` tables, each (parents…, value), come as one vector.
-        """
+    def _backward(self, data: Recording, outputs: Sequence[Array]) -> tuple[Ring, Array, Array]:
+        """Both passes: their ring, the log evidence, and the joint before each tick."""
         ring, logs, joints, _ = self._safely_forward(data, True, False)
-        ring, resets = ring if ring.on_logs else Ring.PLAIN, len(data.starts) > 1
-        program = self._program(ring, "backward", resets, tuple(counted))
-        marginals = np.empty((len(data), self._width))
-        first = data.flags(data.starts) if resets or counted else marginals[:, :0]
+        ring, resets, counting = (
+            ring if ring.on_logs else Ring.PLAIN,
+            len(data.starts) > 1,
+            len(outputs) > 1,
+        )
+        nothing = joints[1:, :0]
+        first = data.flags(data.starts) if resets or counting else nothing
         inputs = [
             joints[1:],
-            joints[:-1] if counted else joints[1:, :0],
+            joints[:-1] if counting else nothing,
             data.readings,
             data.applied,
             first,
         ]
-        ones = np.full(self.model.joint_states, ring.one)
-        cells = sum(math.prod(counted_shape(table)) for table in counted)
-        counts = scan(
-            program, ones, ones, _agreement(ring), inputs, [marginals], reverse=True, totals=cells
+        program, ones = (
+            self._program(ring, "backward", resets, counting),
+            np.full(self.model.joint_states, ring.one),
         )
-        return Passed(logs, marginals, counts)
+        scan(program, ones, ones, _agreement(ring), inputs, outputs, reverse=True)
+        return ring, logs, joints[:-1]
+
+    def smooth(self, data: Recording) -> Passed:
+        """Forward-backward: each factor's marginal at each tick, given all of its trial."""
+        check_size(len(data), self.model.joint_states + self._width)
+        marginals = np.empty((len(data), self._width))
+        return Passed(self._backward(data, [marginals])[1], marginals)
+
+    def counts(self, data: Recording, counted: Sequence[Table]) -> tuple[Array, Array]:
+        """Each tick's log evidence, and the expected counts of the `counted` tables, joined."""
+        ticks, states = len(data), self.model.joint_states
+        check_size(ticks, 3 * states)
+        found = [self._scratch(name, ticks, states) for name in ("smoothed", "ahead")]
+        ring, logs, before = self._backward(data, found)
+        block = max(1, min(_COUNTED_TICKS, _COUNTED_CELLS // states, ticks // _COUNTED_TICKS))
+        inputs = [before, *found, data.readings, data.applied, data.flags(data.starts)]
+        blanks = [0.0, 0.0, -math.inf if ring.on_logs else 0.0, 0, 0, 0]  # which count nothing
+        program = self._program(ring, "counts", tuple(counted), block)
+        return logs, added_up(program, inputs, blanks, block)
 
     def likeliest(self, data: Recording) -> Passed:
         """Viterbi. Its log evidence adds up to the log probability of the path and the readings."""

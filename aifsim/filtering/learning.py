@@ -13,7 +13,7 @@ from aifsim.circuits.rows import Rows
 from aifsim.circuits.tape import Array, assign, idle_where
 from aifsim.circuits.tensors import Dim, Ring, Tensor
 from aifsim.errors import LimitError
-from aifsim.filtering.expected_counts import expected_counts
+from aifsim.filtering.expected_counts import counted_reading, expected_counts
 from aifsim.filtering.forward import Actions, ForwardStep, with_actions
 from aifsim.filtering.prediction import next_axis
 from aifsim.filtering.underflow import decoded, has_lost_digits, precise
@@ -254,13 +254,9 @@ class _Tick:
             self.joints[when, scope] = Tensor.of(circuit, cells, scope)
         return self.joints[when, scope]
 
-    def _counts(
-        self, table: Table, posterior: list[Tensor], reading: Reading | None = None
-    ) -> Rows:
+    def _counts(self, table: Table, posterior: list[Tensor], seen: Rows | None = None) -> Rows:
         ring = self._ring  # probabilities are normalised later, once they are masked
-        return expected_counts(
-            table, posterior, self._actions, ring, reading, self._numbers, normalise=ring.on_logs
-        )
+        return expected_counts(table, posterior, self._actions, ring, seen, normalise=ring.on_logs)
 
     def _pairs(self, cluster: tuple[str, ...]) -> list[Tensor]:
         """Tables whose product is q(s) · B(s' | s, u), for the cluster's present values s'."""
@@ -271,7 +267,7 @@ class _Tick:
 
     def likelihood_counts(self, table: Table, reading: Reading) -> Rows:
         belief = self._joint("posterior", (parent.name for parent in table.parents))
-        return self._counts(table, [belief], reading)
+        return self._counts(table, [belief], counted_reading(table, reading, self._numbers))
 
     def transition_counts(self, table: Table) -> Rows:
         """The backward message of one tick is the posterior divided by the prior."""

@@ -35,6 +35,7 @@ class _Lanes:
 
     def __init__(self, work: _Pass, state: Array, position: int, length: int) -> None:
         self._work, self.state, self._position, self._length = work, state, position, length
+        self.registers = work.program.registers * -(-state.shape[1] // codes.WIDE)  # of a tick
 
     def _view(self, series: Array, block: int, blocks: int) -> Array:
         """(cell of a block of ticks, block, lane), from the present position on."""
@@ -86,51 +87,82 @@ def scan(
     inputs: Sequence[Array],
     outputs: Sequence[Array],
     reverse: bool = False,
-    totals: int = 0,
     end: Array | None = None,
     memory: int = 0,
-) -> Array:
+) -> None:
     """Applies `program(state, *inputs) -> state, *outputs` at each tick. Series are (tick, row).
 
     An output may be a slice of a wider array's columns.
-    The state has `totals` more rows than `start`. They only add up, and their sums are returned.
-    The rest of the last state is written to `end`. No overlap shorter than `memory` is tried.
+    The last state is written to `end`. No overlap shorter than `memory` is tried.
     """
     ticks = len(inputs[0])
     work = _Pass(program, [np.ascontiguousarray(a) for a in inputs], outputs, reverse)
     wide = 2 * codes.WIDE * (1 + (ticks > 2**17)) if program.runs_wide else 2
-    wide = next((n for n in (wide, min(wide, codes.WIDE)) if ticks // n // 2 >= memory), 2)
+    choices = [2 * program.widest] * (ticks > 2**16 and program.widest > codes.WIDE)
+    wide = next(
+        (n for n in (*choices, wide, min(wide, codes.WIDE)) if ticks // n // 2 >= memory), 2
+    )
     attempts = [(wide, max(min(256, ticks // wide // 4), memory)), (wide, ticks // wide // 2)]
     with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
         for lanes, overlap in [*attempts * (ticks >= _SHORTEST), (1, 0)]:
             length = (ticks - overlap) // lanes
             if (overlap := ticks - lanes * length) > length:
                 continue
-            state = np.zeros((len(start) + totals, lanes))
-            state[: len(start)] = guess[:, None]
-            state[: len(start), 0] = start
-            share = max(-(-lanes // cores()), min(lanes, codes.WIDE) if program.runs_wide else 1)
-            parts = [
-                _Lanes(work, state[:, k : k + share].copy(), k * length, length)
-                for k in range(0, lanes, share)
-            ]
-            stride = max(1, _REGISTERS_A_CALL // (program.registers * -(-share // codes.WIDE)))
+            state = guess[:, None].repeat(lanes, axis=1).astype(float)
+            state[:, 0] = start
+            parts = _shared_out(work, state, length)
             # What a lane writes while it overlaps, the lane before it then writes properly.
-            warmed = _advance(pool, parts, overlap, stride)[: len(start), 1:]
-            for number, part in enumerate(parts):
-                part.state[len(start) :, number == 0 :] = 0
-            state = _advance(pool, parts, length, stride)
+            warmed = _advance(pool, parts, overlap)[:, 1:]
+            state = _advance(pool, parts, length)
             with np.errstate(invalid="ignore", over="ignore"):
-                if lanes == 1 or agree(warmed, state[: len(start), :-1]).all():
+                if lanes == 1 or agree(warmed, state[:, :-1]).all():
                     break
     if end is not None:
-        end[:] = state[: len(start), -1]
-    return np.asarray(state[len(start) :].sum(axis=1))
+        end[:] = state[:, -1]
 
 
-def _advance(
-    pool: concurrent.futures.Executor, parts: Sequence[_Lanes], ticks: int, stride: int
+def added_up(
+    program: Program, inputs: Sequence[Array], blanks: Sequence[float], block: int
 ) -> Array:
+    """The totals that `program(totals, *inputs) -> totals` reaches from 0, over (tick, row) series.
+
+    It takes `block` ticks at a time, in any order. The last block is filled with `blanks`, one for
+    each input.
+    """
+    blocks, totals = -(-len(inputs[0]) // block), np.zeros(program.input_rows[0])
+    most = 2 * (program.widest if blocks >= 2**10 else codes.WIDE if program.runs_wide else 1)
+    lanes = min(most, blocks)
+    whole = len(inputs[0]) // (block * lanes) * block * lanes
+    rest = [
+        np.pad(a[whole:], [(0, (whole - len(a)) % (block * lanes)), (0, 0)], constant_values=x)
+        for a, x in zip(inputs, blanks, strict=True)
+    ]
+    with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
+        for part in ([a[:whole] for a in inputs], rest):
+            length = len(part[0]) // (block * lanes)
+            series = [
+                np.ascontiguousarray(a).reshape(length * lanes, block * a.shape[1]) for a in part
+            ]
+            parts = _shared_out(
+                _Pass(program, series, [], False), np.zeros((len(totals), lanes)), length
+            )
+            totals += _advance(pool, parts, length).sum(axis=1)
+    return totals
+
+
+def _shared_out(work: _Pass, state: Array, length: int) -> list[_Lanes]:
+    """The lanes of `state` for each thread, in whole blocks."""
+    lanes, widest = state.shape[1], work.program.widest
+    least = min(lanes, codes.WIDE if lanes <= widest else widest, widest)
+    share = max(-(-lanes // cores()), least)
+    return [
+        _Lanes(work, state[:, k : k + share].copy(), k * length, length)
+        for k in range(0, lanes, share)
+    ]
+
+
+def _advance(pool: concurrent.futures.Executor, parts: Sequence[_Lanes], ticks: int) -> Array:
+    stride = max(1, _REGISTERS_A_CALL // parts[0].registers)
     for done in range(0, ticks, stride):
         others = [pool.submit(part.advance, min(stride, ticks - done)) for part in parts[1:]]
         parts[0].advance(min(stride, ticks - done))

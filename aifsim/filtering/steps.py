@@ -13,7 +13,7 @@ from aifsim.circuits.program import Program
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tensors import Dim, Listed, Ring, Tensor, contract
 from aifsim.errors import LimitError
-from aifsim.filtering.expected_counts import counted_shape, expected_counts
+from aifsim.filtering.expected_counts import TICK, counted_reading, counted_shape, expected_counts
 from aifsim.filtering.forest import Forest
 from aifsim.filtering.forward import Actions, ForwardStep, with_actions
 from aifsim.filtering.prediction import next_axis
@@ -104,21 +104,21 @@ class Steps:
         outputs = posterior.rows() * joints, self._marginals(posterior.joints[0]) * marginals
         return self.circuit.compile([following], log_evidence, *outputs)
 
-    def backward(self, resets: bool, counted: Sequence[Table] = ()) -> Program:
+    def backward(self, resets: bool, counting: bool = False) -> Program:
         """message, filtered, the one before, readings, applied, first -> message, marginals
 
         The backward message is β(s) = Σ B(s' | s, u) · A(o' | s') · β(s'), summed over s', and the
-        smoothed belief is proportional to the filtered one times β. After the message come the
-        expected counts so far of each cell of `counted`, which alone need the joint before.
+        smoothed belief is proportional to the filtered one times β.
+
+        Only `counting` needs the joint before. In place of the marginals it gives the smoothed
+        joint as probabilities, and `ahead`, where P(s, s') = before(s) · B(s' | s) · ahead(s').
         """
         model, circuit, ring = self.model, self.circuit, self.ring
-        sizes = [math.prod(counted_shape(table)) for table in counted]
-        message, *counts = circuit.inputs([model.joint_states, *sizes])
-        filtered = self._joint()
-        before = circuit.input(model.joint_states * bool(counted))
+        message, filtered = circuit.input(model.joint_states), self._joint()
+        before = circuit.input(model.joint_states * counting)
         readings = model.readings(circuit)
         applied = self._step.read_actions()
-        first = circuit.input(int(resets or bool(counted)))
+        first = circuit.input(int(resets or counting))
         smoothed, log_total = contract(filtered, self._joint(message), self.names, ring).normalised(
             ring, self.names
         )
@@ -135,20 +135,51 @@ class Steps:
         earlier = self._product(
             [ahead, *self._transitions(), *self._ones()], self.names, applied
         ).rows(self.names)
-        for index, table in enumerate(counted):
-            if table.variable.role == "modality":
-                seen = readings[table.name], self._nothing
-                gain = expected_counts(_fixed(table), [smoothed], applied, ring, *seen)
-            elif table is model.priors[table.name]:
-                opening = [smoothed.renamed(self._later)]
-                gain = expected_counts(table, opening, applied, ring) * first[0]
-            else:
-                pairs = [self._joint(before), ahead, *self._transitions()]
-                gain = first[0].choose(0.0, expected_counts(table, pairs, applied, ring))
-            counts[index] = counts[index] + gain.reshape(-1)
+        outputs: list[Sequence[Rows]] = [self._marginals(smoothed)]
+        if counting:
+            total = circuit.dot(before, earlier.reshape(-1), ring)
+            total = first[0].choose(-math.inf if ring.on_logs else 0.0, total)
+            scaled = ring.quotient(ahead.rows(list(self._later.values())), total)
+            outputs = [[ring.probabilities(smoothed.rows())], [scaled]]
         if resets:
             earlier = first[0].choose(self.ring.one, earlier)
-        return circuit.compile([earlier, *counts], self._marginals(smoothed))
+        return circuit.compile([earlier], *outputs)
+
+    def counts(self, counted: Sequence[Table], ticks: int) -> Program:
+        """counts, before, smoothed, ahead, readings, applied, first -> the counts with these ticks'
+
+        They are those of each cell of `counted`. Each other input has so many `ticks`, one after
+        another, so that summing over them is a matrix product.
+        """
+        model, circuit, ring = self.model, self.circuit, self.ring
+        counts = circuit.inputs([math.prod(counted_shape(table)) for table in counted])
+        before, smoothed, ahead = (
+            Tensor.of(
+                circuit, circuit.input(ticks, *self._forest.shape(self.names)), (TICK, *self.names)
+            )
+            for _ in range(3)
+        )
+        readings = model.readings(circuit, ticks)
+        indices = circuit.input(ticks, len(model.controls))
+        applied = {
+            c.name: Tensor.of(circuit, indices[:, [k]].one_hot(c.size), [TICK, c.name])
+            for k, c in enumerate(model.controls)
+        }
+        first = Tensor.of(circuit, circuit.input(ticks), [TICK])
+        for index, table in enumerate(counted):
+            if table.variable.role == "modality":
+                seen = counted_reading(_fixed(table), readings[table.name], self._nothing)
+                gain = expected_counts(table, [smoothed], applied, Ring.PLAIN, seen)
+            elif table is model.priors[table.name]:
+                opening = [smoothed.renamed(self._later), first]
+                gain = expected_counts(table, opening, applied, Ring.PLAIN)
+            else:
+                pairs = [before, ahead.renamed(self._later), *self._transitions()]
+                gain = expected_counts(
+                    table, pairs, {k: a.within(ring) for k, a in applied.items()}, ring
+                )
+            counts[index] = counts[index] + gain.reshape(-1)
+        return circuit.compile(counts)
 
     def _ones(self) -> list[Tensor]:
         """An axis for each factor that no transition reads, so that a message has them all."""

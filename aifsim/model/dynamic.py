@@ -313,13 +313,16 @@ class Model(Displayed):
         rows = circuit.input(len(variables))
         return {variable.name: row for variable, row in zip(variables, rows, strict=True)}
 
-    def readings(self, circuit: Circuit) -> dict[str, Reading]:
-        """Adds an input of readings to `circuit`, and returns each one, for `Table.column`."""
-        rows = circuit.input(len(self.no_readings))
+    def readings(self, circuit: Circuit, *ticks: int) -> dict[str, Reading]:
+        """Adds an input of readings to `circuit`, and returns each one, for `Table.column`.
+
+        With a number of `ticks`, the input has so many, one after another, along a first axis.
+        """
+        rows = circuit.input(*ticks, len(self.no_readings)).transpose()
         found: dict[str, Reading] = {m.name: rows[k] for k, m in enumerate(self.modalities)}
         for name, span in self.weight_spans.items():
             index, rule = rows[self._rows["modality"][name]], self.soft.get(name, "likelihood")
-            found[name] = SoftReading.of(index, rows[span], rule)
+            found[name] = SoftReading.of(index, rows[span].transpose(), rule)
         return found
 
     def log_likelihoods(

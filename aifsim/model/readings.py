@@ -8,7 +8,7 @@ Each is worked out in a circuit, as the log of L at each leaf of a table. A miss
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,14 +34,15 @@ class SoftReading(NamedTuple):
     @classmethod
     def of(cls, index: Rows, weights: Rows, rule: SoftRule) -> "SoftReading":
         """From `weights` or, where those are all 0, from a label's `index`."""
-        weights = weights.sum().choose(weights, index.equals(np.arange(float(len(weights)))))
-        return cls(weights / weights.sum(), weights.sum(), rule)
+        label = index[..., None].equals(np.arange(float(weights.shape[-1])))
+        weights = weights.sum()[..., None].choose(weights, label)
+        return cls(weights / weights.sum()[..., None], weights.sum(), rule)
 
     def _mixed(self, cells: Any) -> Rows:
         """Σₒ share(o) · cell, for each of the (leaf, label) `cells`."""
         if is_sparse(cells):
             return times(cells, self.shares)
-        return self.shares.circuit.dot(self.shares[None], cells, Ring.GUARDED)
+        return self.shares.circuit.dot(self.shares[..., None, :], cells, Ring.GUARDED)
 
     def log_likelihood(self, cells: Any) -> Rows:
         """At each leaf, whose probabilities are the (leaf, label) `cells`."""
@@ -57,10 +58,11 @@ class SoftReading(NamedTuple):
 
     def posterior(self, cells: Any) -> Rows:
         """(case, label): the probability of each label, given the weights and each case."""
+        shares = self.shares[..., None, :]
         if self.rule == "expected-log":
-            return self.shares[None]
-        joint: Rows = self.shares[None] * cells
-        return joint / self._mixed(cells)[:, None]
+            return shares
+        joint: Rows = shares * cells
+        return joint / self._mixed(cells)[..., None]
 
 
 Reading: TypeAlias = Rows | SoftReading  # a label's index, a number, or weights
@@ -85,9 +87,23 @@ def is_read(modality: Variable, reading: Reading) -> Rows:
     return reading.equals(reading) if modality.is_number else reading > -1.0
 
 
+def centred(reading: Rows, means: Any) -> Rows:
+    """A number `reading` less each of `means`, or 0 if it is missing."""
+    present = reading.equals(reading)
+    return _combined([present.choose(reading, 0.0), present], [np.ones(len(means)), -means])
+
+
 def log_density(reading: Rows, leaves: Any) -> Rows:
     """ln N(`reading`; mean, sd) for each of the (leaf, 2) `leaves`."""
     means, sds, present = leaves[:, 0], leaves[:, 1], reading.equals(reading)
     peaks = -(sds.log() if isinstance(sds, Rows) else np.log(sds)) - 0.5 * math.log(2 * math.pi)
-    z: Rows = (present.choose(reading, 0.0) - means) * (math.sqrt(0.5) / sds)
-    return present * (peaks - z * z)
+    gaps = centred(reading, means)
+    return _combined([gaps * gaps, present], [-0.5 / (sds * sds), peaks])
+
+
+def _combined(values: Sequence[Rows], factors: Sequence[Any]) -> Rows:
+    """Σ value · factor at each leaf. As one sum, it takes one instruction."""
+    circuit, shape = values[0].circuit, np.broadcast_shapes(values[0].shape, factors[0].shape)
+    stack = circuit.stack if any(isinstance(f, Rows) for f in factors) else np.stack
+    terms = np.stack([value.broadcast(shape).ids for value in values], axis=-1)
+    return circuit.dot(Rows(circuit, terms), stack(factors).transpose())

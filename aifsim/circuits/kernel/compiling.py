@@ -135,7 +135,9 @@ class _Function:
             self._written[key] = _Function(self._module, self._written, piece, arguments)
         called, builder = self._written[key], self._builder
         slot = variable(called.result.value.type if called.result else INT64)
-        builder.call(called.function, [builder.bitcast(slot, INT64.as_pointer()), *_symbols(arguments)])
+        builder.call(
+            called.function, [builder.bitcast(slot, INT64.as_pointer()), *_symbols(arguments)]
+        )
         return called.result and type(called.result)(builder, builder.load(slot))
 
     def _assign(self, target: ast.expr, value: Any) -> None:
@@ -222,7 +224,9 @@ class _Function:
                     arms = (functools.partial(self._run, arm) for arm in (body, other))
                     self._branch(self._value(test), *arms)
                 case ast.While(test=test, body=body):
-                    self._loop(functools.partial(self._value, test), functools.partial(self._run, body))
+                    self._loop(
+                        functools.partial(self._value, test), functools.partial(self._run, body)
+                    )
                 case ast.For(iter=ast.Call(func=ast.Name(id="range"), args=bounds)):
                     self._count(node, *map(self._value, bounds))
                 case ast.For(target=target, iter=items, body=body):

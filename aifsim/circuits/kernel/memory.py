@@ -199,6 +199,12 @@ def copy_cells(target: Span, to: Any, source: Span, start: Any, count: Any) -> N
     _called("llvm.memmove.p0.p0.i64", ir.VoidType(), *pointers, size.value, ir.IntType(1)(0))
 
 
+def prefetch(address: Any) -> None:
+    """Asks for the cache line at `address`, which need not exist."""
+    pointer = address.builder.inttoptr(address.value, ir.IntType(8).as_pointer())
+    _called("llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
+
+
 def any_less(a: Number, b: Number) -> Any:
     """Whether `a` is less than `b` in any lane."""
     builder, width = _builder.get(), max(symbol(x).width for x in (a, b))

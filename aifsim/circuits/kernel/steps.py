@@ -9,7 +9,7 @@ from typing import Any
 from aifsim.circuits.kernel import codes
 from aifsim.circuits.kernel.compiling import inline, piece
 from aifsim.circuits.kernel.interpreter import run_block
-from aifsim.circuits.kernel.memory import Span, copy_cells, from_library, nanoseconds
+from aifsim.circuits.kernel.memory import Span, copy_cells, from_library, nanoseconds, prefetch
 
 
 @inline
@@ -19,11 +19,14 @@ def _circuit(steps: Any, at: int, registers: Any) -> None:
     pool = Span(steps[at + 2], steps[at + 3], "float64")
     lane = 0
     while lane < lanes:
-        if lanes - lane >= fewest:
-            run_block(code, length, pool, registers, steps, at + 6, lane, codes.WIDE)
+        if lanes - lane >= codes.WIDEST and steps[at + 6] == codes.WIDEST:
+            run_block(code, length, pool, registers, steps, at + 7, lane, codes.WIDEST)
+            lane += codes.WIDEST
+        elif lanes - lane >= fewest:
+            run_block(code, length, pool, registers, steps, at + 7, lane, codes.WIDE)
             lane += codes.WIDE
         else:
-            run_block(code, length, pool, registers, steps, at + 6, lane, 1)
+            run_block(code, length, pool, registers, steps, at + 7, lane, 1)
             lane += 1
 
 
@@ -55,6 +58,12 @@ def _move(steps: Any, at: int) -> None:
         steps[at + 10],
         steps[at + 12],
     )
+    # Lanes that lie far apart are more streams than the processor would follow by itself.
+    for (first, row_step, lane_step), step in ((target, steps[at + 7]), (source, steps[at + 11])):
+        if lanes > 1 and lane_step != size and row_step == size:
+            for lane in range(lanes):
+                for offset in range(0, rows * size, 64):
+                    prefetch(first + step + lane * lane_step + offset)
     if size == 8:
         _copy(target, source, rows, lanes, "int64", 8)
     else:

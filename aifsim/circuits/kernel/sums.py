@@ -132,7 +132,7 @@ def _grid(
 @inline
 def _across_lanes(code: Any, at: int, out: int, a: Any, b: Any, width: int) -> None:
     moves = code[at + 5] * width, code[at + 6] * width, code[at + 7] * b[2]
-    if code[at + 4] < len(_ABREAST):
+    if width == codes.WIDEST or code[at + 4] < len(_ABREAST):
         _grid(code, at, out, a, b, moves, ([0], 1), width)
     elif _is_shared(b) and moves[1] == 0:  # a vector times a constant matrix
         _grid(code, at, out, a, b, (moves[0], 0, moves[2]), (_ABREAST, len(_ABREAST)), width)
