@@ -109,6 +109,7 @@ from .spec.scenario import Scenario as Scenario
 from .spec.tables import read_condition as read_condition
 from .spec.variables import read_references as read_references
 from .spec.writing import counted as counted
+from .spec.writing import written_row as written_row
 from .spec.writing import written_table as written_table
 from .spec.writing import written_variable as written_variable
 from .wording import amount as amount

@@ -78,12 +78,17 @@ class SparseRow(NamedTuple):
     places: tuple[int, ...]
     numbers: tuple[float, ...]
 
+    @staticmethod
+    def suits(stored: int, size: int) -> bool:
+        """Whether a row of this `size` is long, and mostly 0."""
+        return size >= SHARE * max(stored, 4)
+
     @classmethod
     def of(cls, row: Any) -> Any:
-        """A (value, 1) `row` in this form if it is plain, long and mostly 0; or else as it is."""
-        if not isinstance(row, np.ndarray) or len(row) < 4 * SHARE:
+        """A (value, 1) `row` in this form if it is plain and that suits it; or else as it is."""
+        if not (isinstance(row, np.ndarray) and cls.suits(0, len(row))):
             return row
-        if SHARE * len(places := np.flatnonzero(row)) > len(row):
+        if not cls.suits(len(places := np.flatnonzero(row)), len(row)):
             return row
         return cls(len(row), tuple(places.tolist()), tuple(row[places, 0].tolist()))
 

@@ -2,22 +2,24 @@
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from aifsim.circuits.tape import Array
 from aifsim.circuits.tracing import NO_CONDITION, fix
 from aifsim.model.numbers import Cells, Numbers
+from aifsim.model.sparse import SparseRow
 from aifsim.model.table import Table
 from aifsim.model.tree import Tree
 from aifsim.model.variables import Variable
 from aifsim.spec.branching import Answer, Compiler
 from aifsim.spec.distributions import TOLERANCE, Distribution, Leaf, Normal
-from aifsim.spec.entries import Entry, describe
+from aifsim.spec.entries import Entry, describe, is_number
 from aifsim.spec.expressions import Case, Expression, UnsetError, where
 from aifsim.spec.variables import read_parents
+
+_NUMBERS = {float, int}
 
 
 def read_tree(
@@ -99,20 +101,34 @@ def _read_leaf(entry: Entry, compiler: Compiler, plain: bool) -> Leaf:
     return leaf
 
 
-def _plain_probabilities(value: Any, size: int) -> Array | None:
-    """A valid list of numbers as a row. Large tables are mostly these."""
-    if (
+def _plain_row(value: Any, variable: Variable, plain: bool) -> Any:
+    """The row of a valid leaf with no expression, or else None. Large tables are mostly these."""
+    if plain:
+        return np.array([[value]], float) if type(value) in _NUMBERS and is_number(value) else None
+    if isinstance(value, str) and value != "uniform" and not value.startswith("="):
+        value = {value: 1}
+    if is_named := type(value) is dict:
+        if any(key == "*" or str(key).startswith("=") for key in value):
+            return None
+        places, value = list(map(variable.find, value)), list(value.values())
+        if None in places:
+            return None
+    if not (
         type(value) is list
-        and len(value) == size > 0
-        and {*map(type, value)} <= {float, int}
-        and (
-            min(value) >= 0
-            and max(value) <= 2
-            and abs((total := math.fsum(value)) - 1) <= TOLERANCE
-        )
+        and value
+        and (is_named or len(value) == variable.size)
+        and {*map(type, value)} <= _NUMBERS
+        and min(value) >= 0
+        and max(value) <= 2
+        and abs((total := math.fsum(value)) - 1) <= TOLERANCE
     ):
-        return np.array(value, np.float64)[:, None] / (total if abs(total - 1) > 1e-14 else 1)
-    return None
+        return None
+    total = total if abs(total - 1) > 1e-14 else 1
+    if not is_named:
+        return np.array(value, np.float64)[:, None] / total
+    cells = sorted((k, p / total) for k, p in zip(places, value, strict=True) if p)
+    row = SparseRow(variable.size, *zip(*cells, strict=True))
+    return row if SparseRow.suits(len(cells), variable.size) else row.written_out()
 
 
 def read_nested(
@@ -130,35 +146,46 @@ def read_nested(
     compiler.allowed.update(readable)
     case: dict[str, Any] = {}
 
+    known: dict[Any, int | None] = {}  # a format gives equal rows as one object
+
+    def plain_leaf(value: Any) -> int | None:
+        if (key := (value,) if type(value) is float else id(value)) not in known:
+            row = None if variable.is_number and not plain else _plain_row(value, variable, plain)
+            known[key] = None if row is None else compiler.row(row)
+        return known[key]
+
     def descend(entry: Entry, depth: int) -> int:
         if depth == len(parents) or (plain and not isinstance(entry.value, dict | list)):
-            if not plain and (row := _plain_probabilities(entry.value, variable.size)) is not None:
-                return compiler.row(row)
+            if (target := plain_leaf(entry.value)) is not None:
+                return target
             leaf = _read_leaf(entry, compiler, plain)
             return compiler.branch(lambda case: compiler.leaf(leaf, case), case, len(case))
         parent, targets = parents[depth], []
-        for label, branch in zip(parent.labels, _branches(entry, parent), strict=True):
-            case[parent.name] = label
-            targets.append(descend(branch, depth + 1))
-        del case[parent.name]
+        for label, (key, value) in zip(parent.labels, _branches(entry, parent), strict=True):
+            if depth + 1 < len(parents) or (target := plain_leaf(value)) is None:
+                case[parent.name] = label
+                branch = Entry(value, entry.source, (*entry.keys, key), entry.scope)
+                target = descend(branch, depth + 1)
+            targets.append(target)
+        case.pop(parent.name, None)
         return compiler.builder.node(parent, targets)
 
     return compiler.finish(descend(entry, 0))
 
 
-def _branches(entry: Entry, parent: Variable) -> list[Entry]:
-    if isinstance(entry.value, list) and len(entry.value) == parent.size:
-        return entry.items()
-    if not isinstance(entry.value, dict):
+def _branches(entry: Entry, parent: Variable) -> Iterable[tuple[str | int, Any]]:
+    """The key and the value for each label of `parent`."""
+    if isinstance(branches := entry.value, list) and len(branches) == parent.size:
+        return enumerate(branches)
+    if not isinstance(branches, dict):
         raise entry.mismatch(f"a table with a key for each label of {parent.name}")
-    branches = entry.table()
-    for key, branch in branches.items():
-        if parent.find(key) is None:
-            raise branch.error(parent.unknown(key))
-    for label in parent.labels:
-        if str(label) not in branches:
+    keys = list(map(str, parent.labels))
+    if branches.keys() != set(keys):
+        for key in (key for key in branches if parent.find(key) is None):
+            raise entry[key].error(parent.unknown(key))
+        for label in (label for label in parent.labels if str(label) not in branches):
             raise entry.error(f"there is no row for {parent.name} = {label!r}. Add one.")
-    return [branches[str(label)] for label in parent.labels]
+    return zip(keys, map(branches.__getitem__, keys), strict=True)
 
 
 def read_table(

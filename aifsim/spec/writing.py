@@ -17,12 +17,17 @@ from aifsim.spec.variables import declare, read_parameters
 _SPARSE_FROM = 12  # labels; a longer row that is mostly zeros names its other entries
 
 
-def written_row(row: Array, variable: Variable) -> Any:
-    if variable.size >= _SPARSE_FROM and 3 * np.count_nonzero(row) < variable.size:
-        named = {str(variable.labels[k]): float(row[k]) for k in np.flatnonzero(row)}
+def written_row(row: Array | Mapping[int, float], variable: Variable) -> Any:
+    """A `row` of numbers for `variable` as a spec writes it. It may be a dict of those not 0."""
+    count = np.count_nonzero(row) if isinstance(row, np.ndarray) else len(row)
+    if variable.size >= _SPARSE_FROM and 3 * count < variable.size:
+        places = np.flatnonzero(row).tolist() if isinstance(row, np.ndarray) else row
+        named = {str(variable.labels[k]): float(row[k]) for k in places}
         if not any(key == "*" or key.startswith("=") for key in named):
             return named
-    return row.tolist()
+    if isinstance(row, np.ndarray):
+        return row.tolist()
+    return [row.get(k, 0.0) for k in range(variable.size)]
 
 
 def written_table(

@@ -103,7 +103,7 @@ def _product(tables: Sequence[Table | int], values: _Values, shape: tuple[int, i
         if isinstance(table, int):
             columns = columns * size
             continue
-        own, leaves = _matrix(table.leaves.value), _leaves(table, values, shape).ravel()[rows]
+        own, leaves = table.sparse(), _leaves(table, values, shape).ravel()[rows]
         _check_size("probabilities", np.diff(own.indptr)[leaves].sum())
         part = own[leaves].tocoo()
         rows, chances = rows[part.row], chances[part.row] * part.data

@@ -1,31 +1,52 @@
 """Cassandra's format for POMDPs and MDPs."""
 
+import functools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import aifsim
 from aifsim import toolkit
-from aifsim.toolkit import Array, Variable
+from aifsim.toolkit import Variable
 from aifsim_plugins.formats.defaults import settings
+from aifsim_plugins.formats.pomdp_tables import EVERY, Probabilities, Rewards, nested
 from aifsim_plugins.formats.pomdp_writing import HEADER, RESERVED, TICKS, written
-from aifsim_plugins.formats.rounding import rescale
+from aifsim_plugins.formats.rows import Row, Written, normalised, written_row
 from aifsim_plugins.formats.tokens import Tokens
 
-_TOKEN = r"[A-Za-z][\w-]*+|(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
+_SKIP = r"\s++|#[^\n]*+"
+_NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?+"
+_TOKEN = rf"[A-Za-z][\w-]*+|{_NUMBER}"
+_GAP = rf"(?:{_SKIP})*+"
+_NUMBERS = rf"((?:{_GAP}[-+]?+{_GAP}{_NUMBER})*+)"
+_INDEX = rf"{_GAP}:{_GAP}({_TOKEN}|\S)"
+# A file may have a million statements, so each is matched whole: its kind, indices and numbers.
+_STATEMENT = re.compile(rf"{_GAP}([TOR]){_INDEX}{f'(?:{_INDEX})?+' * 3}{_NUMBERS}")
+_NUMERAL, _UNREAD = re.compile(rf"[-+]?+{_NUMBER}"), re.compile(rf"#[^\n]*+|(?<=[-+])(?:{_SKIP})++")
 _KEYS = (*HEADER, "start", "T", "O", "R")
-_WRITES = 2**29  # cells that a file's statements may set between them, wildcards included
-_EVERY = slice(None)
-Index = int | slice
+
+
+def _numerals(text: str) -> list[str]:
+    """The numbers in `text`, where even a sign may have a comment after it."""
+    return _NUMERAL.findall(_UNREAD.sub("", text))
+
+
+def _written(numerals: list[str]) -> Written:
+    """A whole row. Its zeros matter only if they are needed to explain its sum."""
+    row = {k: text for k, text in enumerate(numerals) if float(text)}
+    return row if abs(sum(map(float, row.values())) - 1) < 1e-9 else dict(enumerate(numerals))
+
+
+@functools.lru_cache(2)  # a file may say `uniform` for each state
+def _uniform(variable: Variable) -> Row:
+    return dict.fromkeys(range(variable.size), 1 / variable.size)
 
 
 class _Reader:
     def __init__(self, content: bytes, path: Path) -> None:
-        self.tokens = tokens = Tokens(content, path, r"\s++|#[^\n]*+", _TOKEN)
+        self.tokens = tokens = Tokens(content, path, _SKIP, _TOKEN)
         header: dict[str, Any] = {}
         while (key := self._key()) in HEADER:
             tokens.take()
@@ -47,25 +68,33 @@ class _Reader:
         self.action = Variable("action", header["actions"])
         self.is_mdp = "observations" not in header
         self.reading = Variable("observation", header.get("observations", (0,)))
-        states, actions = self.state.size, self.action.size
-        if (size := actions * states * max(states, self.reading.size)) > aifsim.limits.TABLE_CELLS:
+        sizes = [v.size for v in (self.action, self.state, self.state, self.reading)]
+        if (rows := sizes[0] * sizes[1]) > aifsim.limits.IMPORTED_ROWS:
             raise tokens.error(
-                f"its tables have {toolkit.amount(size)} numbers, past the limit of "
-                f"{aifsim.limits.TABLE_CELLS:,}",
+                f"it has {toolkit.amount(rows)} pairs of a state and an action, past the limit of "
+                f"{aifsim.limits.IMPORTED_ROWS:,}",
                 None,
                 aifsim.LimitError,
             )
-        self.start = self._start() if tokens.accept("start") else np.full(states, 1 / states)
-        self.T = np.zeros((actions, states, states))
-        self.O = np.full((actions, states, self.reading.size), float(self.is_mdp))
-        self.rewards: list[tuple[list[Index], Array]] = []
-        self._written = 0
-        self._numerals = {"T": np.empty(self.T.shape, object), "O": np.empty(self.O.shape, object)}
-        while tokens.peek():
-            self._statement()
-        for kind, cells in (("T", self.T), ("O", self.O)):
-            given = cells, self._numerals.pop(kind), kind, (self.action, self.state)
-            rescale(*given, lambda cause, _: aifsim.SpecError(f"{path}: {cause}"))
+        self._find = {v.name: self._finder(v) for v in (self.action, self.state, self.reading)}
+        self.start = self._start() if tokens.accept("start") else _uniform(self.state)
+
+        def refusal(cause: str, kind: type[aifsim.Error]) -> Exception:
+            if tokens.peek():
+                return tokens.error(cause, tokens.position, kind)
+            return kind(f"{path}: {cause.removesuffix('.')}.")
+
+        self.T = Probabilities("T", self.action, self.state, self.state, refusal)
+        self.O = Probabilities("O", self.action, self.state, self.reading, refusal)
+        self.R = Rewards(sizes, refusal)
+        if self.is_mdp:
+            self.O.set_row(EVERY, EVERY, {0: 1.0})
+        while statement := _STATEMENT.match(tokens.text, tokens.position):
+            self._statement(statement)
+        if tokens.peek():
+            raise self._misplaced()
+        self.T.finish()
+        self.O.finish()
 
     def _key(self) -> str:
         """The next token, unless it is an unknown key."""
@@ -102,117 +131,110 @@ class _Reader:
         negative = not self.tokens.accept("+") and self.tokens.accept("-")
         return "-" * negative + self.tokens.numeral()
 
-    def _index(self, variable: Variable) -> Index:
-        token = self.tokens.take(f"the {variable.name}")
-        if token == "*":
-            return _EVERY
-        index = int(token) if re.fullmatch("[0-9]{1,9}", token) else variable.find(token)
-        if index is None or index >= variable.size:
-            raise self.tokens.error(variable.unknown(token[:40]))
+    def _finder(self, variable: Variable) -> Callable[[str], int | None]:
+        @functools.cache
+        def find(token: str) -> int | None:
+            index = int(token) if re.fullmatch("[0-9]{1,9}", token) else variable.find(token)
+            return EVERY if token == "*" else None if (index or 0) >= variable.size else index
+
+        return find
+
+    def _index(self, variable: Variable, token: str, position: int | None = None) -> int:
+        if (index := self._find[variable.name](token)) is None:
+            token = self.tokens.checked(token, position)
+            raise self.tokens.error(variable.unknown(token[:40]), position)
         return index
 
-    def _start(self) -> Array:
+    def _start(self) -> Row:
         tokens, states = self.tokens, self.state.size
         mode = tokens.take() if tokens.peek() in ("include", "exclude") else ""
         tokens.expect(":")
         if not mode and tokens.accept("uniform"):
-            return np.full(states, 1 / states)
+            return _uniform(self.state)
         if not mode and not self._is_name():
             position = tokens.position
-            numbers = [self._numeral()]
-            while re.match(r"[-+.0-9]", tokens.peek()) and len(numbers) < states:
-                numbers.append(self._numeral())
-            if len(row := np.array(numbers, float)) == states and row.tolist() != [0]:
-                numerals = np.array(numbers, object)
-                rescale(row, numerals, "`start`", (), lambda cause, _: tokens.error(cause))
-                return row
-            if len(numbers) > 1:
-                raise tokens.error(f"`start` has {len(numbers)} numbers for {states} states")
+            numerals = _numerals(tokens.stretch(re.compile(_NUMBERS), "numbers"))
+            if len(numerals) == states and numerals != ["0"]:
+                subject = "the probabilities of `start` "
+                return normalised(_written(numerals), lambda cause: tokens.error(subject + cause))
+            if len(numerals) > 1:
+                raise tokens.error(f"`start` has {len(numerals)} numbers for {states} states")
             tokens.position = position  # a lone number is a state
-        chosen = np.zeros(states, bool)
-        chosen[self._index(self.state)] = True
+        named = {self._index(self.state, tokens.take("the state"))}
         while self._is_name() or tokens.peek().isdigit():
-            chosen[self._index(self.state)] = True
-        if not (chosen := chosen != (mode == "exclude")).any():
+            named.add(self._index(self.state, tokens.take()))
+        chosen = [k for k in range(states) if (k in named or EVERY in named) != (mode == "exclude")]
+        if not chosen:
             raise tokens.error("`start` excludes every state")
-        return np.asarray(chosen / chosen.sum())
+        return dict.fromkeys(chosen, 1 / len(chosen))
 
-    def _statement(self) -> None:
-        tokens, state = self.tokens, self.state
-        kind = self._key()
+    def _misplaced(self) -> aifsim.Error:
+        """For what stands where a statement should."""
+        tokens, kind = self.tokens, self._key()
         tokens.take()
         if kind in (*HEADER, "start"):
-            raise tokens.error(
+            return tokens.error(
                 f"`{kind}` is out of place. The order is the header, one `start`, and T, O and R"
             )
-        if kind not in ("T", "O", "R") or (kind == "O" and self.is_mdp):
-            raise tokens.error(
-                f"expected {'T or R' if self.is_mdp else 'T, O or R'}, and found {kind[:40]!r}. "
-                "Check the count of numbers before it"
-            )
-        reading = self.reading
-        axes = {"T": [state, state], "O": [state, reading], "R": [state, state, reading]}[kind]
-        tokens.expect(":")
-        indices = [self._index(self.action)]
-        while axes and tokens.accept(":"):
-            indices.append(self._index(axes.pop(0)))
-        shape = tuple(variable.size for variable in axes)
-        values: Array
-        numerals: Array | str | None = None
-        if kind != "R" and shape and tokens.accept("uniform"):
-            values = np.full(shape[-1], 1 / shape[-1])
-        elif kind == "T" and len(shape) == 2 and tokens.accept("identity"):
-            values = np.eye(state.size)
-        elif kind == "T" and len(shape) == 1 and tokens.accept("reset"):
-            values = self.start
-        elif len(shape) == 3 and not self.is_mdp:
-            raise tokens.error("`R:` needs at least an action and a state")
-        else:
-            texts = [self._numeral() for _ in range(math.prod(shape))]
-            numerals = np.array(texts, object).reshape(shape) if shape else texts[0]
-            values = np.array(numerals, float)
+        if kind in _KEYS:
+            return tokens.error(f"`{kind}` needs a colon and an action after it")
+        return tokens.error(
+            f"expected {'T or R' if self.is_mdp else 'T, O or R'}, and found {kind[:40]!r}"
+        )
+
+    def _statement(self, statement: re.Match[str]) -> None:
+        tokens, (kind, *named, numbers) = self.tokens, statement.groups()
+        table, at = self.O if kind == "O" else self.T, statement.start(1)
+        if kind == "O" and self.is_mdp:
+            raise tokens.error("`O:` needs `observations:` in the header", at)
+        axes = (self.action, self.state, table.variable, self.reading)[: 3 + (kind == "R")]
+        if named[-1] and kind != "R":
+            raise tokens.error(f"`{kind}:` takes an action and at most two more indices", at)
+        indices = [
+            self._index(v, token, at) for v, token in zip(axes, named, strict=False) if token
+        ]
+        if kind == "R" and len(indices) == 1 and not self.is_mdp:
+            raise tokens.error("`R:` needs at least an action and a state", at)
+        tokens.position = statement.end()
+        if not numbers and kind != "R" and self._shorthand(table, indices):
+            return
+        numerals, needed = _numerals(numbers), math.prod(v.size for v in axes[len(indices) :])
+        if len(numerals) != needed:
+            cause = f"this `{kind}:` needs {needed:,} number{'s' * (needed > 1)}"
+            after = f" before {tokens.peek()[:20]!r}" * (tokens.peek() not in ("", *_KEYS))
+            raise tokens.error(f"{cause}, and has {len(numerals):,}{after}", at)
         if kind == "R":
-            self.rewards.append(([*indices, *[_EVERY] * len(shape)], values))
+            if not all(map(math.isfinite, rewards := list(map(float, numerals)))):
+                raise tokens.error("this reward is too large", at)
+            self.R.set(indices, rewards)
+            return
+        size = table.variable.size
+        match indices:
+            case [action, state, column] if column != EVERY:
+                table.set_cell(action, state, column, numerals[0])
+            case [action, state, _]:
+                table.charge(len(filled := range(size if float(numerals[0]) else 0)))
+                table.set_row(action, state, dict.fromkeys(filled, numerals[0]))
+            case [action, state]:
+                table.set_row(action, state, _written(numerals))
+            case [action]:
+                for state in range(self.state.size):
+                    row = _written(numerals[state * size : (state + 1) * size])
+                    table.set_row(action, state, row)
+
+    def _shorthand(self, table: Probabilities, indices: list[int]) -> bool:
+        """Takes a word that stands for numbers, if one follows."""
+        tokens, (action, state, *_) = self.tokens, (*indices, EVERY)
+        if len(indices) < 3 and tokens.accept("uniform"):
+            table.set_row(action, state, _uniform(table.variable))
+        elif table is self.T and len(indices) == 1 and tokens.accept("identity"):
+            for state in range(self.state.size):
+                table.set_row(action, state, {state: 1.0})
+        elif table is self.T and len(indices) == 2 and tokens.accept("reset"):
+            table.set_row(action, state, self.start)
         else:
-            table = self.T if kind == "T" else self.O
-            self._charge(table[tuple(indices)].size)
-            table[tuple(indices)] = values
-            self._numerals[kind][tuple(indices)] = numerals
-
-    def _charge(self, cells: int) -> None:
-        self._written += cells
-        if self._written > _WRITES:
-            raise self.tokens.error(
-                f"its statements set more than the limit of {_WRITES:,} cells",
-                None,
-                aifsim.LimitError,
-            )
-
-    def expected_rewards(self) -> Array:
-        """(action, state): Σ T·O·R. R is kept only where T is not zero, since it can be huge."""
-        action, state, after = np.nonzero(self.T)
-        if len(after) * self.reading.size > aifsim.limits.WORKING_CELLS // 4:
-            self._charge(2 * _WRITES)
-        cells, states = np.zeros((len(after), self.reading.size)), self.state.size
-        cases, count = action * states + state, self.action.size * states
-        starts = np.searchsorted(cases, np.arange(count + 1))
-        for (a, s, later, seen), values in self.rewards:
-            if isinstance(a, int) and isinstance(s, int):
-                rows = np.arange(starts[a * states + s], starts[a * states + s + 1])
-            else:
-                rows = np.arange(len(after))
-            self._charge(len(rows) * (1 + self.reading.size))
-            for index, column in ((a, action), (s, state), (later, after)):
-                rows = rows if index is _EVERY else rows[column[rows] == index]
-            # A matrix has an axis for the next state, and a whole table one for the state too.
-            axes = {2: (after,), 3: (state, after)}.get(values.ndim, ())
-            cells[rows, seen] = values[tuple(column[rows] for column in axes)]
-        with np.errstate(all="ignore"):  # a bad number is refused, by name, when the spec is read
-            moves, senses = (
-                table / table.sum(axis=-1, keepdims=True) for table in (self.T, self.O)
-            )
-            gains = moves[action, state, after] * (senses[action, after] * cells).sum(axis=1)
-        return np.bincount(cases, self.sign * gains, count).reshape(-1, states) + 0.0
+            return False
+        return True
 
 
 class Pomdp(aifsim.Format):
@@ -230,18 +252,15 @@ class Pomdp(aifsim.Format):
                 "rules": [{"then": "=state"}],
             }
         else:
-            sensor = toolkit.written_variable(file.reading, [action, state], file.O)
-        initial = {"initial": toolkit.written_table(file.start, [], state)}
-        rewards = toolkit.written_table(file.expected_rewards(), [action, state])
+            sensor = file.O.entry()
+        rewards = file.sign * file.R.expected([file.T, file.O]) + 0.0
         stated = re.match(rf"{TICKS}([0-9]{{1,10}})\s", file.tokens.text)
         return {
             "format": 1,
             "controls": {"action": {"values": list(action.labels)}},
-            "factors": {
-                "state": toolkit.written_variable(state, [action, state], file.T) | initial
-            },
+            "factors": {"state": file.T.entry() | {"initial": written_row(file.start, state)}},
             "modalities": {"observation": sensor},
-            "rewards": {"reward": {"depends_on": ["action", "state"], "table": rewards}},
+            "rewards": {"reward": nested(rewards.tolist(), action, state)},
             **settings(discount, stated[1] if stated else ""),
         }
 

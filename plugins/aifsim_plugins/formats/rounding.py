@@ -8,7 +8,7 @@ import numpy as np
 from aifsim.toolkit import Array, Variable
 
 Refusal = Callable[[str, tuple[int, ...]], Exception]  # from the cause, and the row's case
-_CLOSE = 1e-5  # a spec rescales such a row itself
+CLOSE = 1e-5  # a spec rescales such a row itself
 _HIDDEN_BY_ZEROS = 0.01  # at most, so that a wide row of zeros excuses no mistake
 
 
@@ -35,6 +35,18 @@ def _is_rounded(numerals: Sequence[str], excess: float) -> bool:
     return len(set(shares)) == 1 and shares[0][1] == 1 and abs(excess) < 0.0499 * len(shares)
 
 
+def unexplained(numerals: Sequence[str], total: float) -> str:
+    """What to say of probabilities that sum to `total`, or "" if rounding explains that."""
+    # An exponent of many digits is past what Decimal takes, and is no rounding.
+    plain = all(len(text.lower().partition("e")[2]) < 5 for text in numerals)
+    if 0 < total < 2 and plain and _is_rounded(numerals, total - 1):
+        return ""
+    return (
+        f"sum to {total:.6g}, which the rounding of their digits does not explain. Make them sum "
+        "to 1."
+    )
+
+
 def rescale(
     cells: Array, numerals: Array, name: str, parents: Sequence[Variable], refusal: Refusal
 ) -> None:
@@ -45,19 +57,13 @@ def rescale(
     """
     with np.errstate(all="ignore"):
         totals = cells.sum(axis=-1)
-    if (close := np.abs(totals - 1) <= _CLOSE).all():
+    if (close := np.abs(totals - 1) <= CLOSE).all():
         return
     for case in map(tuple, np.argwhere(~close).tolist()):
-        total, written = float(totals[case]), [text for text in numerals[case] if text]
-        # An exponent of many digits is past what Decimal takes, and is no rounding.
-        plain = all(len(text.lower().partition("e")[2]) < 5 for text in written)
-        if not (0 < total < 2 and plain and _is_rounded(written, total - 1)):
+        if cause := unexplained([text for text in numerals[case] if text], float(totals[case])):
             given = ", ".join(
                 f"{p.name} = {p.labels[k]!r}" for p, k in zip(parents, case, strict=True)
             )
-            cause = (
-                f"the probabilities of {name}{' given ' * bool(given)}{given} sum to {total:.6g}, "
-                "which the rounding of their digits does not explain. Make them sum to 1."
-            )
-            raise refusal(cause, case)
-        cells[case] /= total
+            subject = f"the probabilities of {name}{' given ' * bool(given)}{given}"
+            raise refusal(f"{subject} {cause}", case)
+        cells[case] /= totals[case]

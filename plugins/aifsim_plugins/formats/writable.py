@@ -8,7 +8,7 @@ import numpy as np
 
 import aifsim
 from aifsim import toolkit
-from aifsim.toolkit import Array, Model, Variable
+from aifsim.toolkit import Array, Model, Table, Variable
 
 
 def refusal(what: str, mend: str) -> aifsim.Error:
@@ -48,6 +48,13 @@ def checked(model: toolkit.AnyModel, document: Mapping[str, Any]) -> Model:
     return model
 
 
+def certain_values(table: Table) -> Array:
+    """By leaf: the one value that is possible, or else -1."""
+    rows = table.sparse()
+    first = np.append(rows.indices, -1)[rows.indptr[:-1]]
+    return np.where(np.diff(rows.indptr) == 1, first, -1)
+
+
 def seen_factors(model: Model) -> dict[Variable, Variable]:
     """Each factor that is seen exactly from the first tick on, and the modality that shows it."""
     seen: dict[Variable, Variable] = {}
@@ -56,7 +63,7 @@ def seen_factors(model: Model) -> dict[Variable, Variable]:
         reads = table.tree.reads or table.parents
         if not needs_action and len(reads) == 1 and reads[0].size == modality.size:
             leaves = table.tree.dense(reads).leaves
-            if (table.leaves.value[leaves, np.arange(modality.size)] == 1).all():
+            if (certain_values(table)[leaves] == np.arange(modality.size)).all():
                 seen.setdefault(reads[0], modality)
     return seen
 

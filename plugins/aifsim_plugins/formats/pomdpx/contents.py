@@ -10,8 +10,7 @@ import numpy as np
 import aifsim
 from aifsim.toolkit import Array, Model, Table, Tree, Variable
 from aifsim_plugins.formats.flattening import cells, flattened
-from aifsim_plugins.formats.pomdpx.diagrams import certain
-from aifsim_plugins.formats.writable import numeral, seen_factors, starts
+from aifsim_plugins.formats.writable import certain_values, numeral, seen_factors, starts
 
 Instance = Mapping[Variable, object]  # a label or `-` for some variables; the others have `*`
 Entry = tuple[Instance, str]  # with its numbers
@@ -49,6 +48,10 @@ def arriving(state: Variable) -> Variable:
     return attrs.evolve(state, role="clock")
 
 
+def _certain(value: int, size: int) -> Array:
+    return np.eye(1, size, value).ravel()
+
+
 def numerals(numbers: Array) -> str:
     return " ".join(map(numeral, numbers.ravel().tolist()))
 
@@ -59,28 +62,32 @@ def _function(table: Table, scale: float | None = None) -> Function:
     Only a reward has a `scale`, by which it is multiplied.
     """
     nodes, own, is_reward = table.tree.nodes, table.variable, scale is not None
-    rows = table.leaves.value if scale is None else table.leaves.value * scale
+    rows = table.sparse() * (1 if scale is None else scale)
+    rows.eliminate_zeros()
+    rows.sort_indices()
+    certain = certain_values(table)
 
     def below(target: int, case: dict[Variable, object], overrides: bool) -> Iterator[Entry]:
         if target < 0:
-            row = rows[~target]
-            if own.size > _WIDE and 3 * np.count_nonzero(row) < own.size:
+            stored = slice(*rows.indptr[~target : ~target + 2])
+            places, numbers = rows.indices[stored], rows.data[stored]
+            if own.size > _WIDE and 3 * len(places) < own.size:
                 yield from [(case, "0.0")] * overrides
-                for k in np.flatnonzero(row):
-                    yield case | {OWN: own.labels[k]}, numerals(row[k])
-            elif overrides or row.any():
-                yield case | {OWN: "-"}, numerals(row)
+                for k, number in zip(places.tolist(), numbers.tolist(), strict=True):
+                    yield case | {OWN: own.labels[k]}, numeral(number)
+            elif overrides or len(places):
+                yield case | {OWN: "-"}, numerals(np.bincount(places, numbers, rows.shape[1]) + 0.0)
             return
         parent, targets = nodes[target].parent, np.array(nodes[target].targets)
         common, values = max(nodes[target].branches.items(), key=lambda branch: len(branch[1]))
         if (targets < 0).all():
             each = case | {parent: "-", OWN: "-"}
             is_square = parent.size == own.size and not is_reward
-            if is_square and (rows[~targets, np.arange(own.size)] == 1).all():
+            if is_square and (certain[~targets] == np.arange(own.size)).all():
                 yield each, "identity"
                 return
             if own.size <= _WIDE and parent.size <= 4 * (parent.size - len(values)):
-                yield each, numerals(rows[~targets])
+                yield each, numerals(rows[~targets].toarray())
                 return
         if shared := len(values) > 1:
             yield from below(common, case, overrides)
@@ -93,9 +100,9 @@ def _function(table: Table, scale: float | None = None) -> Function:
 
 def _endings(model: Model, until: Table) -> list[Instance] | None:
     """The cases of the factors and the last action that end a trial. None if chance has a say."""
-    for table in (model.tables[name] for name in until.reads("modality")):
-        if np.count_nonzero(table.leaves.value) > table.size:
-            return None
+    shown = {name: certain_values(model.tables[name]) for name in until.reads("modality")}
+    if any((values < 0).any() for values in shown.values()):
+        return None
     Case = dict[Variable, int]
 
     def paths(tree: Tree, target: int, case: Case) -> Iterator[tuple[Case, int]]:
@@ -107,9 +114,8 @@ def _endings(model: Model, until: Table) -> list[Instance] | None:
         if parent in case:
             ways = [(case, case[parent])]
         elif parent.role == "modality":
-            table = model.tables[parent.name]
-            shown = table.leaves.value.argmax(axis=1)
-            ways = ((c, shown[leaf]) for c, leaf in paths(table.tree, table.tree.root, case))
+            sensor, values = model.tables[parent.name].tree, shown[parent.name]
+            ways = ((c, values[leaf]) for c, leaf in paths(sensor, sensor.root, case))
         for further, value in ways:
             yield from paths(tree, tree.nodes[target].targets[value], further)
 
@@ -138,7 +144,7 @@ def _with_stages(model: Model, plain: Contents, endings: list[Instance], opens: 
     endings = [{last.get(v, v): label for v, label in case.items()} | waits for case in endings]
 
     def move(case: Instance, label: str) -> Entry:
-        return {**case, OWN: "-"}, numerals(certain(labels.index(label), stage.size))
+        return {**case, OWN: "-"}, numerals(_certain(labels.index(label), stage.size))
 
     steps = [move({}, "later"), *(move(case, "ended") for case in endings)]
     steps += [move({stage: a}, b) for a, b in (("unseen", "first"), ("ended",) * 2) if a in labels]
@@ -165,7 +171,7 @@ def _with_stages(model: Model, plain: Contents, endings: list[Instance], opens: 
             ]
     return attrs.evolve(
         plain,
-        starts={**plain.starts, **{v: certain(0, v.size) for v in (stage, *last.values())}},
+        starts={**plain.starts, **{v: _certain(0, v.size) for v in (stage, *last.values())}},
         transitions=[
             *(
                 each.overridden(

@@ -1,47 +1,42 @@
 """Functions of labelled variables, kept as decision trees so that no wildcard is written out."""
 
-from collections.abc import Callable, Mapping, Sequence
+import collections
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
-import numpy as np
 
 import aifsim
-from aifsim.toolkit import Array, Tree, TreeBuilder, UnsetError, Variable
+from aifsim.toolkit import Tree, TreeBuilder, UnsetError, Variable
 from aifsim_plugins.formats.elements import Element, ElementError
+from aifsim_plugins.formats.rows import Row
 
+CELL_STEPS = 1 / 16  # the work on one number of a row
 Case = Mapping[str, int]  # the index of each variable that is set, by name
-Answer = Callable[[Case], Array]  # a case's row; it raises UnsetError if it needs more of the case
+Answer = Callable[[Case], Row]  # a case's row; it raises UnsetError if it needs more of the case
 # For a variable: the one to test in its place, and what each label of that one sets.
 Views = Mapping[str, tuple[Variable, Sequence[Case]]]
 
 
 @attrs.frozen(eq=False)
 class Diagram:
-    """A row of numbers for each case, and the element that gave them."""
+    """A row for each case, and the element that gave them. A reward's row has one index, 0."""
 
     tree: Tree
-    rows: Array  # (leaf, value)
+    rows: Sequence[Row]  # by leaf
     element: Element
 
-    def at(self, case: Case) -> Array:
+    def at(self, case: Case) -> Row:
         nodes, target = self.tree.nodes, self.tree.root
         while target >= 0:
             node = nodes[target]
             target = node.targets[index(node.parent, case)]
-        return self.rows[~target]  # type: ignore[no-any-return]
+        return self.rows[~target]
 
 
 def index(variable: Variable, case: Case) -> int:
     if variable.name not in case:
         raise UnsetError(variable)
     return case[variable.name]
-
-
-def certain(value: int, size: int) -> Array:
-    """The distribution that is sure of `value`."""
-    row = np.zeros(size)
-    row[value] = 1
-    return row
 
 
 class Budget:
@@ -66,19 +61,14 @@ class Builder(TreeBuilder):
     def __init__(self, element: Element, budget: Budget) -> None:
         super().__init__()
         self.element, self.budget = element, budget
-        self._leaves: dict[bytes, int] = {}
+        self._leaves: dict[tuple[tuple[int, float], ...], int] = {}
 
-    def leaf(self, row: Array) -> int:
-        self.budget.spend(1 + row.size / 500, self.element)
-        if len(self._leaves) * row.size > aifsim.limits.TABLE_CELLS:
-            cause = f"the table is past the limit of {aifsim.limits.TABLE_CELLS:,} numbers"
-            raise ElementError(self.element, cause, aifsim.LimitError)
-        return self._leaves.setdefault((row + 0.0).tobytes(), ~len(self._leaves))
+    def leaf(self, row: Row) -> int:
+        self.budget.spend(1 + len(row) * CELL_STEPS, self.element)
+        return self._leaves.setdefault(tuple(row.items()), ~len(self._leaves))
 
     def finish(self, root: int) -> Diagram:
-        rows = np.frombuffer(b"".join(self._leaves)).reshape(len(self._leaves), -1)
-        self._leaves.clear()
-        return Diagram(self.tree(root), rows, self.element)
+        return Diagram(self.tree(root), list(map(dict, self._leaves)), self.element)
 
 
 def grown(answer: Answer, element: Element, budget: Budget, views: Views | None = None) -> Diagram:
@@ -99,10 +89,18 @@ def grown(answer: Answer, element: Element, budget: Budget, views: Views | None 
     return builder.finish(branch({}))
 
 
+def mixed(weights: Iterable[float], rows: Iterable[Row]) -> Row:
+    total: Row = collections.defaultdict(float)
+    for weight, row in zip(weights, rows, strict=True):
+        for k, number in row.items():
+            total[k] += weight * number
+    return {k: total[k] for k in sorted(total) if total[k]}
+
+
 def expectation(answer: Answer, drawn: Mapping[str, Diagram], budget: Budget) -> Answer:
     """Σ P(x | case)·answer(case, x), over those of the variables in `drawn` that it asks for."""
 
-    def averaged(function: Answer, case: Case) -> Array:
+    def averaged(function: Answer, case: Case) -> Row:
         try:
             return function(case)
         except UnsetError as unset:
@@ -116,10 +114,10 @@ def expectation(answer: Answer, drawn: Mapping[str, Diagram], budget: Budget) ->
                 asked = unset.variable
         else:
             raise UnsetError(asked)
-        possible = np.flatnonzero(chances).tolist()
-        budget.spend(len(possible), drawn[asked.name].element)
-        rows = np.array([averaged(function, {**case, asked.name: k}) for k in possible])
+        budget.spend(len(chances), element := drawn[asked.name].element)
+        rows = [averaged(function, {**case, asked.name: k}) for k in chances]
+        budget.spend(sum(map(len, rows)) * CELL_STEPS, element)
         # What does not vary stays exact, so that equal rows are still seen to be equal.
-        return np.asarray(rows[0] if (rows == rows[0]).all() else chances[possible] @ rows)
+        return rows[0] if rows.count(rows[0]) == len(rows) else mixed(chances.values(), rows)
 
     return lambda case: averaged(answer, case)

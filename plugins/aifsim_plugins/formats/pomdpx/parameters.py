@@ -2,14 +2,14 @@
 
 import collections
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
-import numpy as np
 
 from aifsim import toolkit
-from aifsim.toolkit import Array, Variable
+from aifsim.toolkit import Variable
 from aifsim_plugins.formats.elements import (
     Element,
     ElementError,
@@ -19,23 +19,23 @@ from aifsim_plugins.formats.elements import (
     words,
 )
 from aifsim_plugins.formats.pomdpx.diagrams import (
+    CELL_STEPS,
     Budget,
     Builder,
     Case,
     Diagram,
-    certain,
     grown,
     index,
 )
-from aifsim_plugins.formats.rounding import rescale
+from aifsim_plugins.formats.rows import Row, Written, normalised
 
 _ANY, _EACH = -1, -2  # `*` and `-`
 _NODES = ("Node", "Terminal", "SubDAG")
-# The cells of a case, which broadcast over the children: as numbers, or else as they were written.
-_Cells = Callable[[Case, bool], Array]
+_ENTRY_STEPS = 12  # allowed for each entry, so that the limit is only on what wildcards add
+_Cells = Callable[[Case], Written]  # those of a case. It may have set some of the children
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Family:
     """A <CondProb>, whose rows are over all of its `children` together, or a <Func>, with none."""
 
@@ -44,42 +44,40 @@ class Family:
     parents: tuple[Variable, ...]
     previous: Mapping[str, Variable]  # each state variable before a step, by its name after it
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(child.size for child in self.children)
 
-    def row(self, cells: _Cells, case: Case) -> Array:
+    def places(self, indices: Sequence[int]) -> Sequence[int]:
+        """In a row, the cells at which each child has its index, or any if that is negative."""
+        places: Sequence[int] = [0]
+        for size, k in zip(self.shape, indices, strict=True):
+            places = [p * size + j for p in places for j in (range(size) if k < 0 else (k,))]
+        return places
+
+    def row(self, cells: Written, case: Case) -> Row:
         """The numbers of `case`. Probabilities are rescaled if rounding explains their sum."""
-        row = np.empty(self.shape)
-        row[...] = cells(case, False)
-        row = row.reshape(-1)
-        if not self.children or abs((total := row.sum()) - 1) <= 1e-14:
-            return row
-        if abs(total - 1) > 1e-9:
-            numerals = np.broadcast_to(cells(case, True), self.shape).reshape(-1)
+        if not self.children:
+            return {0: number} if (number := float(cells.get(0, 0))) else {}
+
+        def refusal(cause: str) -> Exception:
             name = " and ".join(child.name for child in self.children)
             given = ", ".join(
                 f"{p.name} = {p.labels[case[p.name]]!r}" for p in self.parents if p.name in case
             )
             name += f" given {given}" * bool(given)
-            rescale(row, numerals, name, (), lambda cause, _: ElementError(self.element, cause))
-        return np.asarray(row / row.sum())
+            return ElementError(self.element, f"the probabilities of {name} {cause}")
 
-    def numbers(self, element: Element, numerals: list[str]) -> Array:
+        return normalised(cells, refusal)
+
+    def check(self, element: Element, numerals: list[str]) -> None:
         least, most = (0, 2) if self.children else (-1e100, 1e100)
-
-        def fits(texts: list[str]) -> Array | None:
+        for text in dict.fromkeys(numerals):
             with contextlib.suppress(ValueError):
-                values = list(map(float, texts))
-                if all(least <= value <= most for value in values):
-                    return np.array(values)
-            return None
-
-        if (numbers := fits(numerals)) is None:
-            wrong = next(text for text in numerals if fits([text]) is None)
+                if least <= float(text) <= most:
+                    continue
             what = "a probability" if self.children else "a number between -1e100 and 1e100"
-            raise ElementError(element, f"expected {what}, and found {wrong[:40]!r}")
-        return numbers
+            raise ElementError(element, f"expected {what}, and found {text[:40]!r}")
 
 
 def _label(variable: Variable, text: str, element: Element) -> int:
@@ -91,18 +89,29 @@ def _label(variable: Variable, text: str, element: Element) -> int:
 @attrs.frozen(eq=False)
 class _Entry:
     indices: list[int]  # of each parent: a label, _ANY or _EACH
-    strides: list[int]  # for each parent with `-`: the rows of `numbers` between its labels
-    place: tuple[int | slice, ...]  # among the children
-    numbers: Array | None  # (row, children with a wildcard…); None for `identity`
-    numerals: Array | None
-    width: tuple[int, ...]  # the shape of a row
+    strides: list[int]  # for each parent with `-`: the rows of `numerals` between its labels
+    own: list[int]  # the indices of the children
+    numerals: Sequence[str | float] | None  # row after row; None for `identity`
+    width: int  # of a row of them
 
-    def cells(self, row: int, as_text: bool) -> Array | None:
-        if as_text:
-            return None if self.numerals is None else self.numerals[row]
-        if self.numbers is None:
-            return certain(row, math.prod(self.width)).reshape(self.width)
-        return self.numbers[row]  # type: ignore[no-any-return]
+    @property
+    def fills(self) -> bool:
+        """Whether it sets every cell of a case."""
+        return max(self.own, default=_ANY) < 0
+
+    def cells(self, row: int, family: Family) -> Written:
+        if self.numerals is None:
+            return {row: 1.0}
+        numerals = self.numerals[row * self.width : (row + 1) * self.width]
+        if self.width == 1 and self.fills and not float(numerals[0]):
+            return {}
+        repeats = 1  # of each numeral, or of each run of them, for a child with `*`
+        for size, k in zip(reversed(family.shape), reversed(self.own), strict=True):
+            if k == _ANY:
+                runs = (numerals[at : at + repeats] for at in range(0, len(numerals), repeats))
+                numerals = [text for run in runs for text in [*run] * size]
+            repeats *= size if k < 0 else 1
+        return dict(zip(family.places(self.own), numerals, strict=True))
 
 
 def _entry(element: Element, family: Family) -> _Entry:
@@ -125,44 +134,41 @@ def _entry(element: Element, family: Family) -> _Entry:
     for axis in reversed(range(count)):
         if indices[axis] == _EACH:
             strides[axis], rows = rows, rows * sizes[axis]
-    place = tuple(slice(None) if k < 0 else k for k in indices[count:])
-    width = tuple(size for size, k in zip(sizes[count:], indices[count:], strict=True) if k < 0)
-    indices, numerals = indices[:count], words(table)
+    indices, own, numerals = indices[:count], indices[count:], words(table)
+    width = math.prod(sizes[count:])
     if numerals == ["uniform"] and family.children:
-        share = np.array([1 / math.prod(family.shape)])
-        return _Entry([max(k, _ANY) for k in indices], [0] * count, place, share, None, width)
+        indices, own = ([max(k, _ANY) for k in part] for part in (indices, own))
+        return _Entry(indices, [0] * count, own, [1 / math.prod(family.shape)], 1)
     if numerals == ["identity"] and family.children:
-        if rows != math.prod(width) or rows != math.prod(family.shape):
+        if not rows == width == math.prod(family.shape):
             raise ElementError(
                 table, "`identity` needs a `-` for the variable, and one for a parent of its size"
             )
-        return _Entry(indices, strides, place, None, None, width)
-    if len(numerals) != (needed := rows * math.prod(width)):
+        return _Entry(indices, strides, own, None, width)
+    if len(numerals) != rows * width:
         raise ElementError(
-            table, f"it needs {toolkit.amount(needed)} numbers, and has {len(numerals):,}"
+            table, f"it needs {toolkit.amount(rows * width)} numbers, and has {len(numerals):,}"
         )
-    numbers = family.numbers(table, numerals).reshape(rows, *width)
-    written = np.array(numerals, object).reshape(numbers.shape)
-    return _Entry(indices, strides, place, numbers, written, width)
+    family.check(table, numerals)
+    return _Entry(indices, strides, own, numerals, width)
 
 
 def _from_entries(parameter: Element, family: Family, budget: Budget) -> Diagram:
     """Splits the entries by one parent after another, until those that are left name none."""
-    builder, shape = Builder(family.element, budget), family.shape
+    builder = Builder(family.element, budget)
     entries = [_entry(element, family) for element in children(parameter, "Entry")]
     named = {e: [axis for axis, k in enumerate(e.indices) if k != _ANY] for e in entries}
-    fills = {e for e in entries if all(isinstance(k, slice) for k in e.place)}
+    fills = {entry for entry in entries if entry.fills}
+    written = sum(len(entry.numerals or ()) for entry in entries)
+    budget.spend(-_ENTRY_STEPS * len(entries) - 4 * CELL_STEPS * written, parameter)
     Live = tuple[tuple[_Entry, int], ...]  # each entry that may apply, and its row so far
     known: dict[tuple[Live, frozenset[int]], int] = {}
 
     def leaf(live: Live, case: Case) -> int:
-        def cells(case: Case, as_text: bool) -> Array:
-            row = np.full(shape, None) if as_text else np.zeros(shape)
-            for entry, position in live:
-                row[entry.place] = entry.cells(position, as_text)
-            return row
-
-        budget.spend(sum(entry in fills for entry, _ in live) * math.prod(shape) / 500, parameter)
+        cells: dict[int, str | float] = {}
+        for entry, row in live:
+            budget.spend(len(own := entry.cells(row, family)) * CELL_STEPS, parameter)
+            cells.update(own)
         return builder.leaf(family.row(cells, case))
 
     def branch(live: Live, done: frozenset[int], case: Case) -> int:
@@ -208,7 +214,7 @@ class _Dag:
         self.variables = {v.name: v for v in (*family.parents, *family.children)}
         self.templates: dict[str, Element] = {}
         self.known: dict[str, _Cells | None] = {}  # None while a template is being read
-        self.sources = {child.name: axis for axis, child in enumerate(family.children)}
+        self.own = {child.name for child in family.children}
         for element in children(parameter, "DAG", "SubDAGTemplate"):
             if element.tag == "DAG":
                 continue
@@ -231,8 +237,19 @@ class _Dag:
     def _terminal(self, element: Element) -> _Cells:
         if len(numerals := words(element)) != 1:
             raise ElementError(element, f"it needs one number, and has {len(numerals)}")
-        forms = self.family.numbers(element, numerals)[0], np.array(numerals[0], object)
-        return lambda case, as_text: forms[as_text]
+        self.family.check(element, numerals)
+        is_zero = not float(numerals[0])
+
+        def cells(case: Case) -> Written:
+            clears = is_zero and not self.own <= case.keys()
+            return {} if clears else self._filled(case, numerals[0], element)
+
+        return cells
+
+    def _filled(self, case: Case, number: str | float, element: Element) -> Written:
+        places = self.family.places([case.get(v.name, _ANY) for v in self.family.children])
+        self.budget.spend(len(places) * CELL_STEPS, element)
+        return dict.fromkeys(places, number)
 
     def _node(self, element: Element) -> _Cells:
         variable = self._variable(element)
@@ -241,20 +258,14 @@ class _Dag:
             if (value := _label(variable, attribute(edge, "val"), edge)) in edges:
                 raise ElementError(edge, "its <Node> has another edge with this `val`")
             edges[value] = self.below(edge)
-        shape, axis = self.family.shape, self.sources.get(variable.name)
 
-        def cells(case: Case, as_text: bool) -> Array:
+        def cells(case: Case) -> Written:
             self.budget.spend(0.25, element)
-            if axis is None or variable.name in case:
-                edge = edges.get(index(variable, case), _zero)
-                return edge(case, as_text)
-            self.budget.spend(len(edges) * (1 + math.prod(shape) / 500), element)
-            whole = np.full(shape, None) if as_text else np.zeros(shape)
-            for value, edge in edges.items():
-                place = (slice(None),) * axis + (value,)
-                part = edge({**case, variable.name: value}, as_text)
-                whole[place] = np.broadcast_to(part, shape)[place] if part.ndim else part[()]
-            return whole
+            if variable.name not in self.own or variable.name in case:
+                return edges[value](case) if (value := index(variable, case)) in edges else {}
+            self.budget.spend(len(edges), element)
+            parts = (edge({**case, variable.name: value}) for value, edge in edges.items())
+            return {place: number for part in parts for place, number in part.items()}
 
         return cells
 
@@ -277,9 +288,8 @@ class _Dag:
             raise ElementError(element, f"there is no type {kind[:40]!r}. {mend}")
         if kind == "template":
             return self._template(element)
-        if (variable := self._variable(element)).name not in self.sources:
+        if (variable := self._variable(element)).name not in self.own:
             raise ElementError(element, f"{variable.name} is not the <Var> of a <CondProb> here")
-        shape = [child.size if child is variable else 1 for child in self.family.children]
         before = self.family.previous.get(variable.name)
         if kind == "persistent" and (before is None or before.name not in self.variables):
             raise ElementError(
@@ -287,19 +297,15 @@ class _Dag:
             )
         given = kind == "deterministic" and _label(variable, attribute(element, "val"), element)
 
-        def cells(case: Case, as_text: bool) -> Array:
-            if as_text:
-                return _zero(case, as_text)
+        def cells(case: Case) -> Written:
             if kind == "uniform":
-                return np.array(1 / variable.size)
+                return self._filled(case, 1 / variable.size, element)
             value = index(before, case) if before and kind == "persistent" else int(given)
-            return certain(value, variable.size).reshape(shape)
+            if case.get(variable.name, value) != value:
+                return {}
+            return self._filled({**case, variable.name: value}, 1.0, element)
 
         return cells
-
-
-def _zero(case: Case, as_text: bool) -> Array:
-    return np.array(None if as_text else 0.0)
 
 
 def tested_names(parameter: Element) -> Sequence[str]:
@@ -313,4 +319,4 @@ def read_parameter(parameter: Element, family: Family, budget: Budget) -> Diagra
     if kind != "DD":
         raise ElementError(parameter, f"its type is TBL or DD, not {kind[:40]!r}")
     cells = _Dag(parameter, family, budget).below(single(parameter, "DAG"))
-    return grown(lambda case: family.row(cells, case), family.element, budget)
+    return grown(lambda case: family.row(cells(case), case), family.element, budget)

@@ -11,7 +11,7 @@ import numpy as np
 
 import aifsim
 from aifsim import toolkit
-from aifsim.toolkit import Array, Variable
+from aifsim.toolkit import Variable
 from aifsim_plugins.formats.elements import (
     Element,
     ElementError,
@@ -20,8 +20,9 @@ from aifsim_plugins.formats.elements import (
     single,
     words,
 )
-from aifsim_plugins.formats.pomdpx.diagrams import Budget, Case, Diagram, grown, index
+from aifsim_plugins.formats.pomdpx.diagrams import CELL_STEPS, Budget, Case, Diagram, grown, index
 from aifsim_plugins.formats.pomdpx.parameters import Family, read_parameter, tested_names
+from aifsim_plugins.formats.rows import Row
 
 _PREFIXES = {"StateVar": "s", "ActionVar": "a", "ObsVar": "o"}
 _SECTIONS = ("InitialStateBelief", "StateTransitionFunction", "ObsFunction", "RewardFunction")
@@ -131,15 +132,17 @@ def _chained(joint: Diagram, family: Family, budget: Budget) -> Iterator[Diagram
     """P(x, y, … | parents) as P(x | parents), P(y | x, parents), and so on."""
     for axis, child in enumerate(family.children):
 
-        def conditional(case: Case, axis: int = axis, size: int = child.size) -> Array:
-            cells = joint.at(case).reshape(math.prod(family.shape[:axis]), size, -1).sum(axis=2)
-            budget.spend(joint.rows.shape[1] / 500, joint.element)
-            totals, marginal = cells.sum(axis=1, keepdims=True), cells.sum(axis=0)
-            if np.allclose(cells, totals * marginal, rtol=1e-12, atol=0):
-                return np.asarray(marginal)
-            earlier = [index(variable, case) for variable in family.children[:axis]]
-            row = cells[np.ravel_multi_index(earlier, family.shape[:axis])]
-            return np.asarray(row / row.sum() if row.any() else marginal)
+        def conditional(case: Case, axis: int = axis, size: int = child.size) -> Row:
+            cells, given = np.zeros(math.prod(family.shape)), joint.at(case)
+            budget.spend(len(cells) / 500 + len(given) * CELL_STEPS, joint.element)
+            cells[list(given)] = list(given.values())
+            cells = cells.reshape(math.prod(family.shape[:axis]), size, -1).sum(axis=2)
+            row = cells.sum(axis=0)
+            if not np.allclose(cells, cells.sum(axis=1, keepdims=True) * row, rtol=1e-12, atol=0):
+                earlier = [index(variable, case) for variable in family.children[:axis]]
+                own = cells[np.ravel_multi_index(earlier, family.shape[:axis])]
+                row = own / own.sum() if own.any() else row
+            return {k: float(row[k]) for k in np.flatnonzero(row).tolist()}
 
         yield grown(conditional, joint.element, budget)
 

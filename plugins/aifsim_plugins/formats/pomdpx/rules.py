@@ -5,23 +5,21 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 import aifsim
-from aifsim import toolkit
-from aifsim.toolkit import Array, Variable
+from aifsim.toolkit import Variable
 from aifsim_plugins.formats.elements import ElementError
 from aifsim_plugins.formats.pomdpx.diagrams import Diagram
+from aifsim_plugins.formats.rows import Row, is_uniform, written_row
 
 _LISTED = 20  # labels in one condition, at most
 _Rule = tuple[tuple[str, ...], dict[str, Any]]  # conditions, and what follows if all hold
 
 
-def distribution(row: Array, variable: Variable) -> Any:
-    if len(possible := np.flatnonzero(row)) == 1:
-        label = variable.labels[possible[0]]
+def distribution(row: Row, variable: Variable) -> Any:
+    if len(row) == 1:
+        label = variable.labels[min(row)]
         return f"={label!r}" if label == "uniform" or str(label).startswith("=") else label
-    return "uniform" if (row == row[0]).all() else toolkit.written_table(row, [], variable)
+    return "uniform" if is_uniform(row, variable) else written_row(row, variable)
 
 
 class _Writer:
@@ -56,14 +54,14 @@ class _Writer:
     def _leaf(self, target: int) -> Any:
         if self.variable:
             return distribution(self.rows[~target], self.variable)
-        number = float(self.rows[~target, 0])
+        number = self.rows[~target].get(0, 0.0)
         return int(number) if number.is_integer() and abs(number) < 1e15 else number
 
     def _copies(self, target: int) -> bool:
         """Whether the variable takes the label of the parent that this node tests."""
         node = self.nodes[target]
         return bool(self.variable and node.parent.labels == self.variable.labels) and all(
-            t < 0 and self.rows[~t, k] == 1 for k, t in enumerate(node.targets)
+            t < 0 and self.rows[~t] == {k: 1} for k, t in enumerate(node.targets)
         )
 
     def _groups(self, target: int) -> Iterator[tuple[Sequence[int], int]]:
@@ -121,12 +119,12 @@ def stated(
     entry: dict[str, Any] = {"depends_on": [parent.name for parent in parents]} if parents else {}
     rows, most = math.prod(parent.size for parent in parents), aifsim.limits.LEAVES
     cost = writer.costs[root] if root >= 0 else 0
-    by_rules = writer.cases <= most // 2 and cost <= 10 * most
-    if not by_rules and rows > 10 * most:
+    by_rules = writer.cases <= most // 2 and cost <= aifsim.limits.IMPORTED_ROWS
+    if not by_rules and rows > aifsim.limits.IMPORTED_ROWS:
         raise ElementError(
             diagram.element,
-            f"the table is past the limit of {most // 2:,} cases, or of {10 * most:,} rows when "
-            "written out. Use fewer parents",
+            f"the table is past the limit of {most // 2:,} cases, or of "
+            f"{aifsim.limits.IMPORTED_ROWS:,} rows when written out. Use fewer parents",
             aifsim.LimitError,
         )
     if not by_rules or rows + writer.rule_cost <= cost:

@@ -13,23 +13,21 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 import aifsim
-from aifsim.toolkit import Array, Variable
+from aifsim.toolkit import Variable
 from aifsim_plugins.formats.elements import ElementError
 from aifsim_plugins.formats.pomdpx.diagrams import (
     Answer,
     Budget,
     Case,
     Diagram,
-    certain,
     expectation,
     grown,
     index,
 )
 from aifsim_plugins.formats.pomdpx.reading import Problem, State
 from aifsim_plugins.formats.pomdpx.rules import distribution, stated
+from aifsim_plugins.formats.rows import Row
 
 _RESERVED = ("rest", "run", "tick", "trial", "scenario", *keyword.kwlist)
 _SUFFIXES = ("_value", "_next", "_initial")  # results add these to a variable's name
@@ -71,7 +69,7 @@ def _substituted(tables: Mapping[str, Diagram], budget: Budget) -> dict[str, Dia
         if any(parent.name in settled for parent in table.tree.reads):
             table = grown(expectation(table.at, settled, budget), table.element, budget)
         result[name] = table
-        if np.count_nonzero(table.rows) == len(table.rows):
+        if all(len(row) == 1 for row in table.rows):
             settled[name] = table
     return result
 
@@ -142,14 +140,14 @@ class _Translator:
         """The distribution of `members` together."""
         if not members[1:]:
             return tables[members[0].name].at
-        shape, budget = [member.size for member in members], self.problem.budget
 
-        def outcome(case: Case) -> Array:
-            place = np.ravel_multi_index([index(member, case) for member in members], shape)
-            budget.spend(math.prod(shape) / 500, tables[members[0].name].element)
-            return certain(int(place), math.prod(shape))
+        def outcome(case: Case) -> Row:
+            place = 0
+            for member in members:
+                place = place * member.size + index(member, case)
+            return {place: 1.0}
 
-        return expectation(outcome, tables, budget)
+        return expectation(outcome, tables, self.problem.budget)
 
     def factor(self, variable: Variable, group: list[State]) -> dict[str, Any]:
         start = self._joint([state.before for state in group], self.initial)({})
@@ -190,8 +188,8 @@ class _Translator:
         }
 
 
-def _seen(variable: Variable, case: Case) -> Array:
-    return certain(index(variable, case), variable.size)
+def _seen(variable: Variable, case: Case) -> Row:
+    return {index(variable, case): 1.0}
 
 
 def translated(problem: Problem, modalities: Sequence[str]) -> dict[str, Any]:
