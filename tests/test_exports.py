@@ -143,12 +143,13 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("until", ENDINGS)
-@pytest.mark.parametrize("mdp", [False, True])
-def test_a_pomdp_file_has_the_same_return(tmp_path, until, mdp):
+@pytest.mark.parametrize(("mdp", "name"), [(False, "a.pomdp"), (True, "a.pomdp"), (True, "a.mdp")])
+def test_a_pomdp_file_has_the_same_return(tmp_path, until, mdp, name):
     for seed in range(4):
         loaded = aifsim.load(problem(seed, mdp, **{"until": until} if until else {"trials": 2}))
-        loaded.save(tmp_path / "out.pomdp")
-        again = aifsim.load(tmp_path / "out.pomdp").model
+        loaded.save(tmp_path / name)
+        assert ("observations:" in (tmp_path / name).read_text()) == (name == "a.pomdp")
+        again = aifsim.load(tmp_path / name).model
         for policy in (len, lambda seen: sum(seen[1:]) + 1):
             ours, theirs = (
                 expected_return(model, lambda seen, policy=policy: policy(seen) % 2, ends)
@@ -213,5 +214,5 @@ def test_an_mdp_starts_in_one_state(tmp_path, changes, line):
 @pytest.mark.parametrize("scenarios", [{}, {"scenarios": {"one": {}}}])
 def test_what_a_pomdp_file_cannot_hold_is_refused(tmp_path, mdp, changes, message, scenarios):
     with pytest.raises(aifsim.DataError, match=message):
-        aifsim.convert(problem(mdp=mdp) | scenarios, tmp_path / "out.pomdp", changes)
+        aifsim.convert(problem(mdp=mdp) | scenarios, tmp_path / ("a.mdp" if mdp else "a.pomdp"), changes)
     assert not list(tmp_path.iterdir())

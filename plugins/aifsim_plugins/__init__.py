@@ -9,7 +9,7 @@ from aifsim_plugins.environments.linear import LinearWorld
 from aifsim_plugins.environments.model import SampledModel
 from aifsim_plugins.formats.bif import Bif
 from aifsim_plugins.formats.mat import Mat
-from aifsim_plugins.formats.pomdp import Pomdp
+from aifsim_plugins.formats.pomdp import Mdp, Pomdp
 from aifsim_plugins.formats.pomdpx import Pomdpx
 from aifsim_plugins.formats.xmlbif import XmlBif
 from aifsim_plugins.inference.clustered import Clustered
@@ -115,4 +115,4 @@ def aifsim_queries() -> dict[str, type]:
 
 @aifsim.hookimpl
 def aifsim_formats() -> dict[str, type]:
-    return {"bif": Bif, "xmlbif": XmlBif, "pomdp": Pomdp, "pomdpx": Pomdpx, "mat": Mat}
+    return {"bif": Bif, "xmlbif": XmlBif, "pomdp": Pomdp, "mdp": Mdp, "pomdpx": Pomdpx, "mat": Mat}

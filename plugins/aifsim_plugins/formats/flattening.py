@@ -214,14 +214,16 @@ def _paid_ahead(flat: Flat, discount: float) -> Flat:
     return paid
 
 
-def flattened(model: Model, document: Mapping[str, Any]) -> Flat:
+def flattened(model: Model, document: Mapping[str, Any], may_be_mdp: bool) -> Flat:
+    """If it `may_be_mdp`, a reading that is the state itself is left out."""
     shape = actions, count = model.actions.shape[1], model.joint_states
     _check_size("pairs of a state and an action", actions * count)
     states = _values(model.factors, np.arange(count))
     values = states | _values(model.controls, np.arange(actions)[:, None])
     start = functools.reduce(np.kron, starts(model, document).values())
     first, until, discount = np.flatnonzero(start), model.until, model.timing.discount
-    is_mdp = len(model.factors) == len(model.modalities) == len(seen_factors(model)) == 1
+    sizes = {len(model.factors), len(model.modalities), len(seen_factors(model))}
+    is_mdp = may_be_mdp and sizes == {1}
     sensors = [model.tables[modality.name] for modality in model.modalities]
     moves = _product([model.tables[factor.name] for factor in model.factors], values, shape)
     senses = _product(sensors, values, shape)

@@ -238,9 +238,9 @@ class _Reader:
 
 
 class Pomdp(aifsim.Format):
-    """POMDPs and MDPs in Cassandra's format, run as reward maximisers."""
+    """POMDPs in Cassandra's format, run as reward maximisers."""
 
-    suffixes = (".pomdp", ".mdp")
+    suffixes = (".pomdp",)
 
     def read(self, content: bytes, path: Path) -> dict[str, Any]:
         file = _Reader(content, path)
@@ -265,4 +265,13 @@ class Pomdp(aifsim.Format):
         }
 
     def write(self, model: toolkit.AnyModel, document: Mapping[str, Any]) -> str:
-        return written(model, document)
+        return written(model, document, may_be_mdp=False)  # solvers need the observations
+
+
+class Mdp(Pomdp):
+    """MDPs in Cassandra's format, which are POMDPs with no observations."""
+
+    suffixes = (".mdp",)
+
+    def write(self, model: toolkit.AnyModel, document: Mapping[str, Any]) -> str:
+        return written(model, document, may_be_mdp=True)

@@ -34,12 +34,12 @@ def _start_lines(flat: Flat) -> Iterator[str]:
         name = flat.state.name
         raise refusal(
             f"an MDP that may start in several values of {name}",
-            f"Make the `initial` of {name} one label",
+            f"Make the `initial` of {name} one label, use .pomdp",
         )
 
 
-def written(model: toolkit.AnyModel, document: Mapping[str, Any]) -> str:
-    flat = flattened(model := checked(model, document), document)
+def written(model: toolkit.AnyModel, document: Mapping[str, Any], may_be_mdp: bool) -> str:
+    flat = flattened(model := checked(model, document), document, may_be_mdp)
     lines = [
         f"{TICKS}{flat.ticks}",
         f"discount: {numeral(model.timing.discount)}",
@@ -55,5 +55,6 @@ def written(model: toolkit.AnyModel, document: Mapping[str, Any]) -> str:
             rows = (f"{kind}: {a} : {s} : {k} {numeral(min(p, 1.0))}" for s, k, p in cells(matrix))
             lines.append("\n".join(rows))
     anything = "* : *" if flat.reading else "*"
-    lines += (f"R: {a} : {s} : {anything} {numeral(r)}" for a, s, r in cells(flat.R))
+    rewards = cells(flat.R) or [(0, 0, 0.0)]  # SARSOP needs one
+    lines += (f"R: {a} : {s} : {anything} {numeral(r)}" for a, s, r in rewards)
     return "\n".join(lines) + "\n"

@@ -44,7 +44,7 @@ def checked(model: toolkit.AnyModel, document: Mapping[str, Any]) -> Model:
     if (world := environment.get("use", "model")) != "model":
         raise refusal(f"the environment {world!r}", "Add --set environment=model")
     if "allowed" in _section(_section(document, "agent"), "planner"):
-        raise refusal("agent.planner.allowed", "Take the other labels out of the controls")
+        raise refusal("agent.planner.allowed", "Remove it, and give illegal actions a cost")
     return model
 
 

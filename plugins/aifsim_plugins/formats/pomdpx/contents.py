@@ -61,7 +61,7 @@ def _function(table: Table, scale: float | None = None) -> Function:
 
     Only a reward has a `scale`, by which it is multiplied.
     """
-    nodes, own, is_reward = table.tree.nodes, table.variable, scale is not None
+    nodes, own = table.tree.nodes, table.variable
     rows = table.sparse() * (1 if scale is None else scale)
     rows.eliminate_zeros()
     rows.sort_indices()
@@ -82,7 +82,8 @@ def _function(table: Table, scale: float | None = None) -> Function:
         common, values = max(nodes[target].branches.items(), key=lambda branch: len(branch[1]))
         if (targets < 0).all():
             each = case | {parent: "-", OWN: "-"}
-            is_square = parent.size == own.size and not is_reward
+            # SARSOP takes `identity` only between states, and `uniform` only for a first one.
+            is_square = parent.size == own.size and parent.role == own.role == "factor"
             if is_square and (certain[~targets] == np.arange(own.size)).all():
                 yield each, "identity"
                 return
@@ -180,11 +181,15 @@ def _with_stages(model: Model, plain: Contents, endings: list[Instance], opens: 
                 for each in plain.transitions
             ),
             Function(stage, [stage], []).overridden(steps),
-            *(Function(v, [c], [({c: "-", OWN: "-"}, "identity")]) for c, v in last.items()),
+            *(
+                Function(v, [c], [({c: label, OWN: label}, "1.0") for label in c.labels])
+                for c, v in last.items()
+            ),
         ],
         sensors=[
             each.overridden(
-                [({stage: "first", OWN: "-"}, "uniform")] * (opens and each.variable in late)
+                [({stage: "first"}, numeral(1 / each.variable.size))]
+                * (opens and each.variable in late)
             )
             for each in plain.sensors
         ],
@@ -194,7 +199,7 @@ def _with_stages(model: Model, plain: Contents, endings: list[Instance], opens: 
 
 
 def _flat(model: Model, document: Mapping[str, Any]) -> Contents:
-    flat = flattened(model, document)
+    flat = flattened(model, document, may_be_mdp=True)
     action, state = parents = flat.action, flat.state
 
     def case(a: int | None, s: int) -> dict[Variable, object]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
+import attrs
+
 from aifsim import toolkit
 from aifsim.toolkit import Variable
 from aifsim_plugins.formats.pomdpx.contents import (
@@ -22,6 +24,17 @@ def _word(text: object, what: str) -> str:
     if " " in word or word in ("*", "-") or not word.isprintable():
         raise refusal(what, "Rename it")
     return word
+
+
+def _moves(contents: Contents) -> list[Function]:
+    """The transitions. SARSOP needs each action and each state to be a parent in one of them."""
+    read = {parent for function in contents.transitions for parent in function.parents}
+    moves = []
+    for function in contents.transitions:
+        unread = [v for v in (*contents.actions, function.variable) if v not in read]
+        moves.append(attrs.evolve(function, parents=[*unread, *function.parents]))
+        read.update(unread)
+    return moves
 
 
 class _Writer:
@@ -102,7 +115,7 @@ class _Writer:
         yield "</Variable>"
         initial = [Function(v, (), [({OWN: "-"}, numerals(p))]) for v, p in contents.starts.items()]
         yield from self._section("InitialStateBelief", initial, before, before)
-        yield from self._section("StateTransitionFunction", contents.transitions, after, before)
+        yield from self._section("StateTransitionFunction", _moves(contents), after, before)
         if contents.sensors:
             yield from self._section("ObsFunction", contents.sensors, after, after)
         yield from self._section("RewardFunction", contents.rewards, before, before)
