@@ -57,3 +57,11 @@ def test_a_spec_that_cannot_be_read_in_time_is_not_called_valid():
         aifsim.check(document, seconds=0.2)
     with pytest.raises(aifsim.DataError, match="more than 0"):
         aifsim.check(document, seconds=0)
+
+
+def test_a_file_whose_parsing_could_not_be_stopped_is_not_parsed(tmp_path):
+    (path := tmp_path / "long.toml").write_text("no TOML" + " " * 10**7)
+    with pytest.raises(aifsim.LimitError, match="has not been checked"):
+        aifsim.check(path)
+    with pytest.raises(aifsim.SpecError, match="not valid TOML"):
+        aifsim.check(path, seconds=60)

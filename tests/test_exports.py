@@ -214,5 +214,7 @@ def test_an_mdp_starts_in_one_state(tmp_path, changes, line):
 @pytest.mark.parametrize("scenarios", [{}, {"scenarios": {"one": {}}}])
 def test_what_a_pomdp_file_cannot_hold_is_refused(tmp_path, mdp, changes, message, scenarios):
     with pytest.raises(aifsim.DataError, match=message):
-        aifsim.convert(problem(mdp=mdp) | scenarios, tmp_path / ("a.mdp" if mdp else "a.pomdp"), changes)
+        aifsim.convert(
+            problem(mdp=mdp) | scenarios, tmp_path / ("a.mdp" if mdp else "a.pomdp"), changes
+        )
     assert not list(tmp_path.iterdir())

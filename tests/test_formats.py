@@ -130,6 +130,55 @@ def test_pomdp_statements(tmp_path):
         )
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_random_statements_equal_assignments_to_whole_arrays(seed):
+    random = np.random.default_rng(seed)
+    states, readings = random.choice([3, 40]), random.choice([2, 14])
+    T, O = np.full((2, states, states), 1 / states), np.full((2, states, readings), 1 / readings)  # noqa: E741
+    arrays = {"T": T, "O": O, "R": np.zeros((2, states, states, readings))}
+    lines = [f"discount: 1 states: {states} actions: 2 observations: {readings}"]
+    lines += ["T: * uniform O: * : * uniform"]
+
+    def say(kind, indices, numbers, word=""):
+        arrays[kind][tuple(slice(None) if k == "*" else k for k in indices)] = numbers
+        said = word or " ".join(map(str, np.ravel(numbers).tolist()))
+        lines.append(f"{kind}: {' : '.join(map(str, indices))} {said}")
+
+    for kind in random.choice([*arrays], 14):
+        shape = arrays[kind].shape
+        indices = ["*" if random.random() < 0.4 else random.integers(min(n, 3)) for n in shape]
+        count = random.integers(1 + (kind == "R"), len(shape) + 1)
+        if kind == "R":
+            say(kind, indices[:count], random.integers(-9, 9, shape[count:]))
+        elif count == 3:
+            say(kind, [*indices[:2], "*"], 0)
+            for column, share in zip(random.permutation(shape[2]), (0.25, 0.75), strict=False):
+                say(kind, [*indices[:2], column], 0.5)
+                say(kind, [*indices[:2], column], share)
+        elif (kind, count) == ("T", 1) and random.random() < 0.5:
+            say(kind, indices[:1], np.eye(states), "identity")
+        else:
+            say(
+                kind,
+                indices[:count],
+                random.multinomial(4, [1 / shape[2]] * shape[2], shape[count:2]) / 4,
+            )
+    model = aifsim.load(Pomdp().read("\n".join(lines).encode(), Path("random"))).model
+    close(model.tables["state"].array(), T)
+    close(model.tables["observation"].array(), O)
+    close(model.rewards["reward"].array()[..., 0], np.einsum("asn,ano,asno->as", T, O, arrays["R"]))
+
+
+def test_wildcards_over_many_states_are_not_written_out(tmp_path):
+    header = b"discount: 1 states: 20000 actions: 2 observations: 20000 O: * uniform "
+    body = b"T: * : * : 7 1  T: 0 identity  T: 0 : 5 uniform  R: * : * : 7 : * 2"
+    model = opened(tmp_path, "wide.pomdp", header + body).model
+    assert model.tables["state"].sparse([*model.controls, *model.factors]).nnz == 59_999
+    close(model.rewards["reward"].array()[:, 5:8, 0], [[1e-4, 0, 2], [2, 2, 2]])
+    with pytest.raises(aifsim.LimitError, match="R is averaged over"):
+        opened(tmp_path, "wide.pomdp", header + body + b" R: 0 : 0 : 0 : 0 1")
+
+
 def test_a_pomdp_converts_both_ways(tmp_path):
     def tables(model):
         return model.tables | model.rewards | {"start": model.priors["state"]}
@@ -283,6 +332,11 @@ def test_names_are_read_as_peers_write_them(tmp_path, name, labels):
         ("a.pomdp", POMDP.replace(b"actions:", b"costs: 0 actions:"), "line 2: .* key `costs`"),
         ("a.pomdp", POMDP.replace(b"discount", b"Discount"), "Did you mean 'discount'"),
         ("a.pomdp", POMDP.replace(b"T: * u", b"horizon: 5 T: * u"), "line 5: .* key `horizon`"),
+        ("a.pomdp", POMDP.replace(b"0.25 ", b""), "line 8: this `O:` needs 6 numbers, and has 5"),
+        ("a.pomdp", POMDP + b"T: 0 : pink : 0 1", "line 10: 'pink' is not a label of state"),
+        ("a.pomdp", POMDP + b"T: 0 : 0 : 0 : 0 1", "line 10: .*at most two more"),
+        ("a.pomdp", POMDP + b"T: 1 : 0 -1 1 1", "T given action = 1, .* include -1"),
+        ("a.pomdp", POMDP + b"R: 1 : 0 : 0 : 0 1e999", "line 10: this reward is too large"),
         ("a.pomdp", POMDP + b"E: 0 1", "line 10: there is no key `E`"),
         ("a.pomdp", POMDP + b"discount: 1", "`discount` is out of place"),
         ("a.pomdp", POMDP.replace(b"blue  a", b"reset a"), "'reset' is a word of the format"),

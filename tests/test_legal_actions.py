@@ -206,6 +206,21 @@ def test_a_plan_avoids_a_dead_end_and_a_real_one_is_an_error():
     assert np.nanmax(positions(changes | {"run.until": "p == 3"})) == 3
 
 
+@pytest.mark.parametrize("planner", ["exhaustive", "sophisticated", "point-based"])
+def test_recorded_choices_are_weighed_among_the_legal_ones(planner):
+    options = {"use": planner, "allowed": "m == 'back' or o < 2"}
+    spec = aifsim.load(LEGAL, {"agent.choice": "sample", "agent.planner": options})
+    data = pandas.DataFrame({"o": [0, 1, 2, 1], "m": ["on", "on", "back", "back"]})
+    going_on = aifsim.replay(spec, data, order="observe-act")["main/decisions/m"].values[0, :, 1]
+    assert going_on[2] == 0 and (going_on[[0, 1, 3]] > 0.5).all()
+    free = {"agent.planner.precision": (0.01, 5)}
+    fit = aifsim.fit(spec, data[:3], free=free, order="observe-act")
+    assert fit.subjects["all"].log_likelihood > -0.01  # the forced choice costs nothing
+    illegal = pandas.DataFrame({"o": [0, 1, 2, 3], "m": ["on", "on", "on", "back"]})
+    with pytest.raises(aifsim.ImpossibleError, match=r"row 2 .*`allowed`"):
+        aifsim.fit(spec, illegal, free=free, order="observe-act")
+
+
 def test_a_fit_scores_choices_among_the_legal_ones():
     moves = ["on", "on", "back", "back", "on", "on", "back", "on"]
     places = [0, 1, 2, 1, 0, 1, 2, 1]

@@ -79,7 +79,7 @@ def test_a_spec_past_a_limit(changes, message):
             b'<!DOCTYPE BIF [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]><BIF>&b;</BIF>',
             "entities",
         ),
-        ("huge.pomdp", b"discount: 1 states: 90000 actions: 9 observations: 2", "past the limit"),
+        ("huge.pomdp", b"discount: 1 states: 90000 actions: 90 observations: 2", "past the limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -93,6 +93,7 @@ ROWS = {
     "DATA_BYTES": "A data file",
     "XML_ELEMENTS": "Elements",
     "IMPORT_STEPS": "Work on the wildcards",
+    "IMPORTED_ROWS": "Rows of a POMDP file",
     "NESTING": "Nesting",
     "MAT_ARRAYS": "Arrays in a",
     "EXPRESSION_LENGTH": "An expression's characters",

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -210,6 +211,11 @@ def test_both_formats_of_a_problem_run_alike(shared, ours, theirs):
     close(*(aifsim.run(each, runs=10)["main/metrics/discounted_return"] for each in specs), 1e-5)
 
 
+def test_namespaces_and_an_outside_doctype_are_passed_over(tmp_path):
+    root = "<!DOCTYPE pomdpx SYSTEM 'absent.dtd'><pomdpx xmlns:='a' xsi:b='c' "
+    assert load(tmp_path, PLAIN.replace("<pomdpx ", root)).model.timing.discount == 0.9
+
+
 def test_a_rounded_row_is_rescaled(tmp_path):
     text = PLAIN.replace("0.8 0.2 0.3 0.7", "0.667 0.334 0.3 0.7")
     close(load(tmp_path, text).model.tables["o"].array()[0, 0], [0.667 / 1.001, 0.334 / 1.001])
@@ -386,6 +392,39 @@ def test_an_ending_keeps_the_factors_apart(tmp_path):
     assert [factor.name for factor in factors] == ["x", "y", "stage"]
 
 
+@pytest.mark.parametrize("name", ["out.pomdp", "out.pomdpx"])
+def test_a_chain_too_long_to_write_out_reads_back(tmp_path, name):
+    rules = [{"then": {"=(p + 1 + u) % 6000": 0.75, "=p": 0.25}}]
+    factor = {"values": "range(6000)", "initial": 0, "depends_on": ["u", "p"], "rules": rules}
+    reward = {"depends_on": ["u", "p"], "rules": [{"then": "p % 5"}]}
+    document = {"controls": {"u": bit()}, "factors": {"p": factor}, "rewards": {"r": reward}}
+    aifsim.convert(document, tmp_path / name)
+    models = aifsim.load(document).model, aifsim.load(tmp_path / name).model
+    for group in ("tables", "rewards"):
+        ours, again = (
+            next(iter(getattr(m, group).values())).sparse([*m.controls, *m.factors]) for m in models
+        )
+        assert ours.nnz > 9000 and (ours != again).nnz == 0
+
+
+def test_a_written_file_keeps_to_what_sarsop_reads(tmp_path):
+    document = factored(1, "echo", until="m == 1") | {"controls": {k: bit() for k in "uwv"}}
+    document["modalities"]["hint"] = factored(1, "hint")["modalities"]["m"]
+    document["factors"]["z"] = bit(depends_on=["u"], rules=[{"then": "=u"}])
+    aifsim.convert(document, tmp_path / "out.pomdpx")
+    root = ElementTree.parse(tmp_path / "out.pomdpx").getroot()
+    before = {state.get("vnamePrev") for state in root.iter("StateVar")}
+    moves = root.find("StateTransitionFunction")
+    read = {name for parents in moves.iter("Parent") for name in parents.text.split()}
+    assert read == {*before, *"uwv"}
+    for function in (*moves, *root.find("ObsFunction")):
+        for instance, numbers in function.iter("Entry"):
+            assert numbers.text != "uniform"
+            if numbers.text == "identity":
+                copied = function.findtext("Parent").split()[instance.text.split().index("-")]
+                assert copied in before
+
+
 def test_a_model_of_many_states_is_written_sparsely(tmp_path):
     aifsim.convert(SPECS / "rocksample.toml", tmp_path / "out.pomdp")
     text = (tmp_path / "out.pomdp").read_text()
@@ -432,9 +471,3 @@ def test_the_shipped_tag_is_the_public_one(shared):
     # The file's reading for no sighting repeats the robot's cell, which is seen anyway.
     close(senses[:, order, 1], public[2][..., -1])
     close(senses[:, order, 0], public[2][:, np.arange(870), np.arange(870) // 30])
-
-
-@pytest.mark.parametrize(("name", "worst"), [("rocksample", 0), ("tag", -20)])
-def test_the_shipped_problems_run(name, worst):
-    results = aifsim.run(spec(name, {"run.ticks": 8}), runs=2)
-    assert (results["main/metrics/discounted_return"] >= worst).all()

@@ -56,6 +56,25 @@ def always_brackets(found, value, error=1e-9):
     assert (found.history[:, 2] >= value - error).all()
 
 
+@pytest.mark.parametrize(("unit", "cost"), [(1, 1e12), (1, 1e30), (1e-9, 1)])
+@pytest.mark.parametrize("when", ["action == 'jump'", "action == 'jump' and tiger == 'left'"])
+def test_neither_a_vast_cost_nor_a_tiny_unit_ends_the_search_early(unit, cost, when):
+    def solved(cost):
+        rules = [
+            {"when": when, "then": -cost},
+            {"when": "action in ('listen', 'jump')", "then": -unit},
+            {"then": f"{unit} * (-100 if action == tiger else 10)"},
+        ]
+        actions = ["listen", "left", "right", "jump"]
+        changes = {"controls.action.values": actions, "rewards.payoff.rules": rules}
+        return aifsim.solve(spec("tiger", changes))
+
+    found = solved(cost)
+    close([found.lower / unit, found.upper / unit], TIGER, 0.5 if unit < 1 else 1e-3)
+    with pytest.raises(aifsim.LimitError, match="Make them smaller"):
+        solved(1e40)
+
+
 @given(seeds)
 def test_the_bounds_close_on_the_optimum_of_a_trial(seed):
     world = Solvable(seed, ticks=4 - seed % 2)
@@ -131,7 +150,7 @@ def test_the_bounds_overlap_those_of_sarsop_and_are_nearly_as_close(name, lower,
 
 @pytest.mark.parametrize("name", ["rocksample", "tag"])
 def test_large_models_earn_their_lower_bound(name, briefly):
-    loaded = spec(name, SOLVED | {"run.record": []})
+    loaded = spec(name, {"run.record": []})
     metrics = aifsim.run(loaded, runs=24, ticks=60)["main/metrics"]
     within_error(metrics["discounted_return"], float(metrics["lower_bound"][0]))
     assert metrics["lower_bound"][0] > {"rocksample": 20.5, "tag": -6.1}[name]

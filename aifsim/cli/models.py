@@ -22,7 +22,7 @@ def check(
     ticks: Ticks = None,
     sets: Sets = None,
     plugins: Plugins = None,
-    seconds: Annotated[float, Option(help="The most time to spend on it.")] = 3.5,
+    seconds: Annotated[float, Option(help="The most time to spend on it.")] = 2.0,
     as_json: Json = False,
 ) -> None:
     """Validate a spec; give its sizes, and its time and memory."""

@@ -9,12 +9,12 @@ import attrs
 import numpy as np
 
 from aifsim.circuits.tape import cores, kernel
+from aifsim.deadline import within
 from aifsim.errors import DataError, LimitError
 from aifsim.model.dynamic import Model
 from aifsim.model.gaussian import LinearModel
 from aifsim.model.kinds import AnyModel
 from aifsim.model.network import Network
-from aifsim.parallel.deadline import within
 from aifsim.parallel.threads import StoppedError
 from aifsim.simulation.agents import BuiltAgent
 from aifsim.simulation.history import History
@@ -25,8 +25,8 @@ from aifsim.spec.kinds import KINDS
 from aifsim.spec.loading import Spec, SpecLike, load
 from aifsim.spec.scenario import Scenario
 
-SECONDS = 3.5  # which with the command's start and end is under 5
-_PATIENCE = 3.0  # so that a busy machine comes to the same verdict, later
+SECONDS = 2.0
+_PATIENCE = 1.75  # so that a busy machine comes to the same verdict later, but within 5 s
 _BRIEF_SECONDS = 0.05  # so little is spent even when a scenario's share of the time is over
 _WIDER, _MOST_TICKS = 16, 2000  # each batch that is tried against the last; the ticks of one
 _PROCESS_BYTES = 200 * 10**6  # Python and the libraries
@@ -191,7 +191,7 @@ def check_loaded(
                 estimates[each.name] = _Estimate(simulation, time.perf_counter() - start)
             unbuilt.remove(each.name)
 
-    used = time.process_time()
+    used, began = time.process_time(), time.perf_counter()
     within(seconds, build, _PATIENCE)
     if not facts:
         raise LimitError(
@@ -201,7 +201,8 @@ def check_loaded(
     facts |= {"unbuilt": list(unbuilt)} if unbuilt else {}
     if not (built := dict(estimates)):
         return facts
-    left = max(seconds - (time.process_time() - used), seconds / 10)
+    spent = max(time.process_time() - used, (time.perf_counter() - began) / _PATIENCE)
+    left = max(seconds - spent, seconds / 10)
     kernel()  # whose one compilation is not counted
     end = time.perf_counter() + left
 

@@ -40,6 +40,7 @@ from aifsim.spec.entries import Entry
 from aifsim.spec.tables import read_condition
 
 _PENALTY = 1e7  # of an illegal action, in units of the most that a policy can earn
+_VAST = 1e3  # a cost of so many times the largest gain
 _WITHOUT = 'use a look-ahead planner such as "sophisticated", with no tail.'
 
 
@@ -111,10 +112,12 @@ class Process:
         refuse_cells(self.layers * actions * count, what)
         self._ends = functools.cache(self._chances_of_ending)
         self.rewards = self._rewards()
-        # The most that a policy can gain or lose. Tolerances are shares of it.
-        length = self.steps or 1 / (1 - self.discount)
-        self.scale = float(np.abs(self.rewards).max() * length) or 1.0
-        self.rewards[:, ~self.legal] = -_PENALTY * self.scale
+        length, sizes = self.steps or 1 / (1 - self.discount), np.abs(self.rewards)
+        self.extent = float(sizes.max() * length) or 1.0  # the most that a policy can gain or lose
+        # Tolerances are shares of the scale. A vast cost only forbids something, and is left out.
+        usual = max(self.rewards.max(), sizes.min(where=sizes > 0, initial=self.extent))
+        self.scale = min(self.extent, float(_VAST * usual * length))
+        self.rewards[:, ~self.legal] = -_PENALTY * self.extent
 
     def _legal(self, allowed: Entry | None) -> Array:
         model, states = self.model, self.states

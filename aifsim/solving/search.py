@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from aifsim.circuits.tape import Array
+from aifsim.errors import LimitError
 from aifsim.solving.blocks import Outcomes, containing, places
 from aifsim.solving.joint import ranges, rows_of
 from aifsim.solving.kernel.classes import merge_confusable
@@ -20,6 +21,7 @@ from aifsim.solving.process import Process
 from aifsim.solving.value_iteration import blind_values, mdp_values
 
 _LOWER_BYTES, _UPPER_BYTES = 2**31, 2**30  # that each bound may grow to
+_LARGEST = 1e38  # value, since float32 chooses among the vectors
 _DEEPEST = 2000  # steps of a trial
 _WORDS = 32  # of the bits that tell which states a point holds possible
 
@@ -53,6 +55,11 @@ class Search:
     """`begin` makes the first bounds, and each `advance` tightens `lower` and `upper`."""
 
     def __init__(self, process: Process) -> None:
+        if np.abs(process.rewards).max() * (process.steps or 1 / (1 - process.discount)) > _LARGEST:
+            raise LimitError(
+                f"the rewards can add up to more than the limit of {_LARGEST:g} for solving. Make "
+                "them smaller."
+            )
         self.process = process
         self.outcomes = Outcomes(process, known_classes(process))
         self.blocks = self.outcomes.blocks(process.start[1])

@@ -98,6 +98,7 @@ def solved(
     from aifsim.solving.search import Search
 
     search, history, closed = Search(process), [], math.inf
+    negligible = max(min(gap / 100, 1e-6 * process.scale), search.resolution)
     with threadpool_limits(1, "blas"):  # the products are small, and the time is one thread's
         began = time.thread_time()
         search.begin(gap)
@@ -111,11 +112,11 @@ def solved(
             left = search.work < WORK if seconds is None else spent < seconds
             width = search.upper - search.lower
             closed = min(closed, search.work if width <= gap else math.inf)
-            polished = search.work > closed + _POLISH or width <= max(gap / 100, search.resolution)
+            polished = search.work > closed + _POLISH or width <= negligible
             if polished or search.is_full or not left:
                 break
             search.advance(int(np.clip(search.work // 25, 200_000, 10**8)))
-    if process.allowed and search.upper < process.start[0] - 2 * process.scale:
+    if process.allowed and search.upper < process.start[0] - 2 * process.extent:
         raise process.allowed.error(
             "whatever the agent does, it may come to a belief at which no action is legal. Allow "
             "one everywhere, or end the trial there with run.until."

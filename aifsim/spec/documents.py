@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tomli
 
-from aifsim import limits
+from aifsim import deadline, limits
 from aifsim.errors import LimitError, SpecError
 from aifsim.roles.guard import blame
 from aifsim.roles.registry import Registration, Registry
@@ -21,6 +21,7 @@ from aifsim.spec.overlays import Document, overlay
 from aifsim.wording import listing, memory
 
 FORMAT = 1
+_TOML_BYTES = 3e6  # that are parsed in a second
 _SPEC_LINE = re.compile(rb"""(?m)^\W{0,80}(format|extends)["']?[ \t]*=""")
 
 
@@ -67,6 +68,7 @@ def _hint(error: ValueError) -> str:
 
 
 def parse_toml(content: bytes, source: str) -> Document:
+    deadline.reserve(len(content) / _TOML_BYTES)
     try:
         return tomli.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:

@@ -105,7 +105,9 @@ def _plain_row(value: Any, variable: Variable, plain: bool) -> Any:
     """The row of a valid leaf with no expression, or else None. Large tables are mostly these."""
     if plain:
         return np.array([[value]], float) if type(value) in _NUMBERS and is_number(value) else None
-    if isinstance(value, str) and value != "uniform" and not value.startswith("="):
+    if value == "uniform":
+        return np.full((variable.size, 1), 1 / variable.size)
+    if isinstance(value, str) and not value.startswith("="):
         value = {value: 1}
     if is_named := type(value) is dict:
         if any(key == "*" or str(key).startswith("=") for key in value):

@@ -1,8 +1,11 @@
 """XML elements that know their line."""
 
+import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+from xml.sax import ContentHandler, SAXParseException
 
 import aifsim
 from aifsim import toolkit
@@ -12,32 +15,47 @@ class Element(ElementTree.Element):
     line = 0
 
 
+class _Handler(ContentHandler):
+    def __init__(self, line: Callable[[], int]) -> None:
+        self.builder, self._line = ElementTree.TreeBuilder(Element), line
+
+    def startElement(self, name: str, attrs: Any) -> None:
+        element: Any = self.builder.start(name.rpartition(":")[2], dict(attrs.items()))
+        element.line = self._line()
+
+    def endElement(self, name: str) -> None:
+        self.builder.end(name.rpartition(":")[2])
+
+    def characters(self, content: str) -> None:
+        self.builder.data(content)
+
+
 def parsed(content: bytes, path: Path) -> Element:
-    """The root of the XML in `content`. Tags lose their namespace."""
-    import defusedxml.ElementTree
+    """The root of the XML in `content`. Tags lose their prefix.
+
+    Namespaces are not checked, since POMDPXFiles.jl has written files that declare them wrongly.
+    """
+    import defusedxml.expatreader
 
     if content.count(b"<") - content.count(b"</") > aifsim.limits.XML_ELEMENTS:
         raise aifsim.LimitError(
             f"{path}: it has more than the limit of {aifsim.limits.XML_ELEMENTS:,} XML elements."
         )
-
-    def element(tag: str, attributes: dict[str, str]) -> Element:
-        made = Element(tag.rpartition("}")[2], attributes)
-        made.line = parser.parser.CurrentLineNumber
-        return made
-
-    builder = ElementTree.TreeBuilder(element_factory=element)
-    parser: Any = defusedxml.ElementTree.XMLParser(target=builder)
+    # Python's parser opens no outside file, so a DOCTYPE may name one.
+    parser = defusedxml.expatreader.create_parser(forbid_external=False)
+    parser.setContentHandler(handler := _Handler(parser.getLineNumber))
     try:
-        parser.feed(content)
-        root: Element = parser.close()
+        parser.parse(io.BytesIO(content))
     except defusedxml.DefusedXmlException:
         raise aifsim.SpecError(
             f"{path}: XML entities are not allowed. Write their text out."
         ) from None
-    except (SyntaxError, ValueError, LookupError) as problem:  # its ParseError may be a copy
+    except SAXParseException as problem:
+        cause = f"{problem.getMessage()}: line {problem.getLineNumber()}"
+        raise aifsim.SpecError(f"{path}: this is not valid XML: {cause}.") from None
+    except (ValueError, LookupError) as problem:  # of its encoding
         raise aifsim.SpecError(f"{path}: this is not valid XML: {problem}.") from None
-    return root
+    return handler.builder.close()  # type: ignore[return-value]
 
 
 class ElementError(Exception):

@@ -20,17 +20,13 @@ _SKIP = r"\s++|#[^\n]*+"
 _NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?+"
 _TOKEN = rf"[A-Za-z][\w-]*+|{_NUMBER}"
 _GAP = rf"(?:{_SKIP})*+"
-_NUMBERS = rf"((?:{_GAP}[-+]?+{_GAP}{_NUMBER})*+)"
+_RUN = 10_000  # numbers in one match, which nothing can interrupt
+_NUMBERS = re.compile(rf"((?:{_GAP}[-+]?+{_GAP}{_NUMBER}){{0,{_RUN}}}+)")
 _INDEX = rf"{_GAP}:{_GAP}({_TOKEN}|\S)"
 # A file may have a million statements, so each is matched whole: its kind, indices and numbers.
-_STATEMENT = re.compile(rf"{_GAP}([TOR]){_INDEX}{f'(?:{_INDEX})?+' * 3}{_NUMBERS}")
+_STATEMENT = re.compile(rf"{_GAP}([TOR]){_INDEX}{f'(?:{_INDEX})?+' * 3}{_NUMBERS.pattern}")
 _NUMERAL, _UNREAD = re.compile(rf"[-+]?+{_NUMBER}"), re.compile(rf"#[^\n]*+|(?<=[-+])(?:{_SKIP})++")
 _KEYS = (*HEADER, "start", "T", "O", "R")
-
-
-def _numerals(text: str) -> list[str]:
-    """The numbers in `text`, where even a sign may have a comment after it."""
-    return _NUMERAL.findall(_UNREAD.sub("", text))
 
 
 def _written(numerals: list[str]) -> Written:
@@ -145,6 +141,15 @@ class _Reader:
             raise self.tokens.error(variable.unknown(token[:40]), position)
         return index
 
+    def _numerals(self, begun: str) -> list[str]:
+        """A run of numbers, of which the text `begun` has been taken."""
+        numerals: list[str] = []
+        while True:
+            numerals += (run := _NUMERAL.findall(_UNREAD.sub("", begun)))
+            if len(run) < _RUN:
+                return numerals
+            begun = self.tokens.stretch(_NUMBERS, "numbers")
+
     def _start(self) -> Row:
         tokens, states = self.tokens, self.state.size
         mode = tokens.take() if tokens.peek() in ("include", "exclude") else ""
@@ -153,7 +158,7 @@ class _Reader:
             return _uniform(self.state)
         if not mode and not self._is_name():
             position = tokens.position
-            numerals = _numerals(tokens.stretch(re.compile(_NUMBERS), "numbers"))
+            numerals = self._numerals(tokens.stretch(_NUMBERS, "numbers"))
             if len(numerals) == states and numerals != ["0"]:
                 subject = "the probabilities of `start` "
                 return normalised(_written(numerals), lambda cause: tokens.error(subject + cause))
@@ -198,7 +203,8 @@ class _Reader:
         tokens.position = statement.end()
         if not numbers and kind != "R" and self._shorthand(table, indices):
             return
-        numerals, needed = _numerals(numbers), math.prod(v.size for v in axes[len(indices) :])
+        numerals = self._numerals(numbers)
+        needed = math.prod(variable.size for variable in axes[len(indices) :])
         if len(numerals) != needed:
             cause = f"this `{kind}:` needs {needed:,} number{'s' * (needed > 1)}"
             after = f" before {tokens.peek()[:20]!r}" * (tokens.peek() not in ("", *_KEYS))

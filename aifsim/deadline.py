@@ -3,13 +3,22 @@
 import concurrent.futures
 import contextvars
 import ctypes
+import math
 import threading
 import time
 from collections.abc import Callable
 
+_end = contextvars.ContextVar("end", default=math.inf)  # in processor time
+
 
 class _OutOfTime(BaseException):
     """Like an interrupt, it passes through any handler of errors."""
+
+
+def reserve(seconds: float) -> None:
+    """Before a call that cannot be interrupted: gives up now, if that would take too long."""
+    if time.process_time() + seconds > _end.get():
+        raise _OutOfTime
 
 
 def _stop(thread: threading.Thread) -> None:
@@ -29,6 +38,7 @@ def within(seconds: float, work: Callable[[], object], patience: float = 1.0) ->
     outcome = concurrent.futures.Future[object]()
 
     def attempt() -> None:
+        _end.set(used + seconds)
         try:
             try:
                 outcome.set_result(work())
@@ -50,5 +60,7 @@ def within(seconds: float, work: Callable[[], object], patience: float = 1.0) ->
     finally:
         if thread.is_alive():
             threading.Thread(target=_stop, args=[thread], daemon=True).start()
+    if isinstance(outcome.exception(), _OutOfTime):
+        return False
     outcome.result()
     return True
