@@ -33,12 +33,14 @@ _REPORT = re.compile(rf"(?m)^ *{_NUMBER} +\d+ +\d+ +{_NUMBER} +{_NUMBER} ")
 
 
 def side_by_side(path: Path, seconds: float) -> list[list[float]]:
-    """(seconds, lower, upper) from each report of `pomdpsol`; none if it cannot read the file."""
+    """(seconds, lower, upper) from each report of `pomdpsol`; none if it gives up on the file."""
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copy(path, Path(folder, path.name.lower()))  # it goes by the suffix
         arguments = ["pomdpsol", copy, "--timeout", str(seconds), "--precision", "0.001"]
-        printed = subprocess.run(arguments, capture_output=True, text=True, cwd=folder).stdout
-    return [list(map(float, row)) for row in _REPORT.findall(printed)]
+        done = subprocess.run(arguments, capture_output=True, text=True, cwd=folder)
+    if done.returncode:  # it aborts on a rounded start belief, but only after its first report
+        return []
+    return [list(map(float, row)) for row in _REPORT.findall(done.stdout)]
 
 
 def first_time(rows: np.ndarray, reached: np.ndarray) -> float | None:
@@ -76,6 +78,6 @@ def rows() -> Iterator[tuple[str, ...]]:
             f"`{path.name}`",
             "run here" if run else "recorded",
             f"{lower:.4g} to {upper:.4g}",
-            duration(seconds),
+            duration(seconds) if seconds else "under 10 ms",  # its clock's step
             *compared(ours.history, theirs),
         )

@@ -308,6 +308,27 @@ def test_a_damaged_file_is_read_or_refused(tmp_path):
     fuzz(attempt, 6)
 
 
+def test_a_file_with_changed_tables_is_refused_by_line_or_read_rightly(tmp_path):
+    random, outcomes = np.random.default_rng(0), set()
+    for _ in range(50):
+        head, end, body = random_file(int(random.integers(80))).partition("</Variable>")
+        pattern = random.choice(
+            [r"<Entry>.*?</Entry>", r"<Edge.*?</Edge>|<Entry>", r"[-*\w.]+(?=[ <])"]
+        )
+        one, other = random.choice(np.array([*re.finditer(pattern, body)], object), 2)
+        piece = random.choice([other[0], other[0] + one[0], "", "*", "-", "0", "uniform"])
+        try:
+            text = head + end + body[: one.start()] + piece + body[one.end() :]
+            model = load(tmp_path, text).model
+        except aifsim.SpecError as error:
+            assert re.search(r"line \d+", str(error))
+            outcomes.add("refused")
+        else:
+            check_against_dense(model, tmp_path / "in.pomdpx")
+            outcomes.add("read")
+    assert outcomes == {"read", "refused"}
+
+
 def factored(seed, first, **run):
     """`first` picks the modality m. "seen" and "hint" need no action, and "echo" has no noise."""
     random = np.random.default_rng(seed)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 EVERY = -1  # the index `*`
 Refusal = Callable[[str, type[aifsim.Error]], Exception]
+_COMPARED = 16  # cells of a row that is looked for among the earlier ones, at most
 _LINK_CELLS = 8  # a cell that is set by itself takes the room of so many
 
 
@@ -35,7 +37,7 @@ class Probabilities:
         self.name, self.parents, self.variable = name, (action, state), variable
         self._states, self._refusal, self._work = state.size, refusal, 0
         self._histories: list[Any] = [{}] * (action.size * state.size)
-        self.rows: list[Row] = []  # the distinct ones, after `finish`
+        self.rows: list[Row] = []  # after `finish`
         self.leaves = np.zeros(0, int)  # by action and state: the index among them
 
     def charge(self, cells: int) -> None:
@@ -71,23 +73,23 @@ class Probabilities:
 
     def finish(self) -> None:
         """Makes each row sum to 1, or refuses it."""
-        by_history, by_cells, by_numbers = dict[int, int](), dict[Any, int](), dict[Any, int]()
-        for case, history in enumerate(self._histories):
-            if id(history) in by_history:
-                continue
-            whole, later = history, []
-            while isinstance(whole, tuple):
-                later.append(whole[1:])
-                whole = whole[0]
-            self.charge(len(whole) + len(later))
-            cells = whole | dict(reversed(later))
-            if (key := tuple(cells.items())) not in by_cells:
-                row = normalised(cells, lambda cause, case=case: self._wrong(case, cause))  # type: ignore[misc]
-                by_cells[key] = by_numbers.setdefault(tuple(row.items()), len(self.rows))
-                self.rows += [row] * (by_cells[key] == len(self.rows))
-            by_history[id(history)] = by_cells[key]
-        self.leaves = np.array([by_history[id(history)] for history in self._histories])
-        self._histories = []
+        histories, leaves = self._histories, []
+        by_history, by_cells = dict[int, int](), dict[Hashable, int]()
+        for case, history in enumerate(histories):
+            if id(history) not in by_history:
+                whole, later = history, []
+                while isinstance(whole, tuple):
+                    later.append(whole[1:])
+                    whole = whole[0]
+                self.charge(len(whole) + len(later))
+                cells = whole | dict(reversed(later))
+                key = tuple(cells.items()) if len(cells) <= _COMPARED else case
+                by_history[id(history)] = by_cells.setdefault(key, len(self.rows))
+                if by_cells[key] == len(self.rows):
+                    self.rows.append(normalised(cells, functools.partial(self._wrong, case)))
+            leaves.append(by_history[id(history)])
+            histories[case] = None  # which frees its numerals
+        self.leaves = np.array(leaves)
 
     def _wrong(self, case: int, cause: str) -> Exception:
         pairs = zip(self.parents, divmod(case, self._states), strict=True)
