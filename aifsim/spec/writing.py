@@ -19,6 +19,8 @@ _SPARSE_FROM = 12  # labels; a longer row that is mostly zeros names its other e
 
 def written_row(row: Array | Mapping[int, float], variable: Variable) -> Any:
     """A `row` of numbers for `variable` as a spec writes it. It may be a dict of those not 0."""
+    if variable.is_number:
+        return {name: float(row[k]) for k, name in enumerate(variable.columns)}
     count = np.count_nonzero(row) if isinstance(row, np.ndarray) else len(row)
     if variable.size >= _SPARSE_FROM and 3 * count < variable.size:
         places = np.flatnonzero(row).tolist() if isinstance(row, np.ndarray) else row
@@ -84,7 +86,7 @@ def with_tables(scenario: Scenario, arrays: Mapping[str, Array], counts: bool = 
         own = "habit" if variable.role == "control" else "table"
         key = own if name == label else "initial"
         parents = model.tables[name].parents if key == "table" else ()
-        totals = cells.sum(axis=-1)
+        totals = np.ones(cells.shape[:-1]) if variable.is_number else cells.sum(axis=-1)
         changes = {key: written_table(cells / totals[..., None], parents, variable)}
         if parents and not entry["depends_on"]:
             changes["depends_on"] = [_own(entry)]

@@ -21,10 +21,10 @@ _NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?+"
 _TOKEN = rf"[A-Za-z][\w-]*+|{_NUMBER}"
 _GAP = rf"(?:{_SKIP})*+"
 _RUN = 10_000  # numbers in one match, which nothing can interrupt
-_NUMBERS = re.compile(rf"((?:{_GAP}[-+]?+{_GAP}{_NUMBER}){{0,{_RUN}}}+)")
+_NUMBERS = re.compile(rf"((?:{_GAP}[-+]?+{_GAP}{_NUMBER}){{0,{_RUN}}})")
 _INDEX = rf"{_GAP}:{_GAP}({_TOKEN}|\S)"
 # A file may have a million statements, so each is matched whole: its kind, indices and numbers.
-_STATEMENT = re.compile(rf"{_GAP}([TOR]){_INDEX}{f'(?:{_INDEX})?+' * 3}{_NUMBERS.pattern}")
+_STATEMENT = re.compile(rf"{_GAP}([TOR]){_INDEX}{f'(?:{_INDEX})?' * 3}{_NUMBERS.pattern}")
 _NUMERAL, _UNREAD = re.compile(rf"[-+]?+{_NUMBER}"), re.compile(rf"#[^\n]*+|(?<=[-+])(?:{_SKIP})++")
 _KEYS = (*HEADER, "start", "T", "O", "R")
 
