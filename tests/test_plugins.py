@@ -37,6 +37,7 @@ NEEDS = {
     "pomdpx": {"spec": spec("tiger")},
     "tempered": {"spec": spec("tiger")},
 }
+NEEDS["mdp"] = NEEDS["pomdp"]
 
 
 @pytest.mark.parametrize("plugin", aifsim.plugins([TEMPERED]), ids=lambda plugin: plugin.name)

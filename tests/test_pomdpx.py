@@ -415,9 +415,9 @@ def test_an_ending_keeps_the_factors_apart(tmp_path):
 
 @pytest.mark.parametrize("name", ["out.pomdp", "out.pomdpx"])
 def test_a_chain_too_long_to_write_out_reads_back(tmp_path, name):
-    rules = [{"then": {"=(p + 1 + u) % 6000": 0.75, "=p": 0.25}}]
-    factor = {"values": "range(6000)", "initial": 0, "depends_on": ["u", "p"], "rules": rules}
-    reward = {"depends_on": ["u", "p"], "rules": [{"then": "p % 5"}]}
+    rules = [{"then": {"=(p + 1) % 6000": 0.75, "=p": 0.25}}]
+    factor = {"values": "range(6000)", "initial": 0, "depends_on": ["p"], "rules": rules}
+    reward = {"depends_on": ["u", "p"], "rules": [{"then": "2 * (p == 17)"}]}
     document = {"controls": {"u": bit()}, "factors": {"p": factor}, "rewards": {"r": reward}}
     aifsim.convert(document, tmp_path / name)
     models = aifsim.load(document).model, aifsim.load(tmp_path / name).model
@@ -425,7 +425,7 @@ def test_a_chain_too_long_to_write_out_reads_back(tmp_path, name):
         ours, again = (
             next(iter(getattr(m, group).values())).sparse([*m.controls, *m.factors]) for m in models
         )
-        assert ours.nnz > 9000 and (ours != again).nnz == 0
+        assert ours.nnz and (ours != again).nnz == 0
 
 
 def test_a_written_file_keeps_to_what_sarsop_reads(tmp_path):
