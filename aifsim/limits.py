@@ -21,6 +21,7 @@ PARENTS = 400  # that one case of a table reads
 LEAVES = 120_000  # cases of one table written as rules
 TABLE_CELLS = 2**25  # numbers in one table
 JOINT_STATES = 2**24  # of a belief that is kept whole
+PARTICLE_CELLS = 2**26  # numbers in all the particles of one belief
 WORKING_CELLS = 2**27  # numbers alive at once in one computation: 1 GB
 SOLVED_CELLS = 2**24  # transitions, readings or values of a model that is solved
 ACTIONS = 10_000  # joint actions

@@ -8,6 +8,7 @@ from .circuits.matrices import square_root as square_root
 from .circuits.ordering import find_order as find_order
 from .circuits.program import Program as Program
 from .circuits.restarting import restarted as restarted
+from .circuits.restarting import selected as selected
 from .circuits.rows import Rows as Rows
 from .circuits.sharing import fingerprints as fingerprints
 from .circuits.sharing import rounded as rounded
@@ -76,6 +77,7 @@ from .planning.solved_values import PointBasedValues as PointBasedValues
 from .roles.forecast import CircuitForecaster as CircuitForecaster
 from .roles.forecast import Expect as Expect
 from .roles.forecast import Forecaster as Forecaster
+from .roles.forecast import PredictingForecaster as PredictingForecaster
 from .roles.forecast import Question as Question
 from .roles.forecast import by_weights as by_weights
 from .roles.interfaces import Batch as Batch

@@ -42,7 +42,7 @@ class Steps:
             raise LimitError(
                 f"exact inference would keep {amount(states)} joint states ({memory(8 * states)} "
                 f"a copy), past the limit of {limits.JOINT_STATES:,}. Filter with --inference "
-                "clustered or mean-field."
+                "clustered, mean-field or particles."
             )
         self.model, self.ring, self.circuit = model, ring, Circuit()
         self.names = tuple(factor.name for factor in model.factors)

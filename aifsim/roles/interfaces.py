@@ -300,6 +300,20 @@ class Inference(Plugin, abc.ABC):
             raise DataError("this inference plugin cannot take over another's belief.")
         return belief
 
+    def seeded(self, belief: Any, batch: Batch) -> Any:
+        """The prior `belief` of a real tick of `batch`, with a seed for a plugin that samples.
+
+        It may write over `belief`. The other methods draw from what it puts there.
+        """
+        return belief
+
+    def shortfall(self, belief: Any, readings: Array, actions: Array, numbers: Array) -> str | None:
+        """The error's text if an `update` of one lane was `impossible` by the plugin's own limits.
+
+        `belief`, `readings`, `actions` and `numbers` are that update's. None blames the model.
+        """
+        return None
+
     # The rest treats the factors as independent. A plugin that knows better overrides `joint`
     # and `cluster`, and may override `forecaster` to plan faster.
 

@@ -16,6 +16,7 @@ from aifsim_plugins.inference.clustered import Clustered
 from aifsim_plugins.inference.exact import Exact
 from aifsim_plugins.inference.kalman import Kalman
 from aifsim_plugins.inference.mean_field import MeanField, ParallelMeanField
+from aifsim_plugins.inference.particles.filter import Particles
 from aifsim_plugins.metrics import (
     beliefs,
     control,
@@ -52,6 +53,7 @@ def aifsim_inference() -> dict[str, type]:
         "clustered": Clustered,
         "mean-field": MeanField,
         "mean-field-parallel": ParallelMeanField,
+        "particles": Particles,
         "kalman": Kalman,
     }
 

@@ -13,12 +13,16 @@ from aifsim import Circuit, Inference, Update, toolkit
 from aifsim.toolkit import Array, Batch, Configured, Learner, Model, Program, State
 
 
-@functools.lru_cache(maxsize=32)
-def _second_update(rows: int) -> Program:
-    """impossible, old belief, new belief, their surprises -> belief, surprise"""
+@functools.cache
+def _both_surprises() -> Program:
+    """whether the second update was impossible, the two surprises -> their sum"""
     circuit = Circuit()
-    impossible, old, new, first, second = (circuit.input(n) for n in (1, rows, rows, 1, 1))
-    return circuit.compile(impossible.choose(old, new), first + impossible.choose(0.0, second))
+    impossible, first, second = (circuit.input(1) for _ in range(3))
+    return circuit.compile(first + impossible.choose(0.0, second))
+
+
+def _in_lane(lane: int, *arrays: Array) -> list[Array]:
+    return [np.asarray(array)[:, [lane]] for array in arrays]
 
 
 @functools.lru_cache(maxsize=32)
@@ -74,6 +78,7 @@ class DiscreteUpdater:
             batch.clock,
             lambda: inference.initial(numbers),
         )
+        prior = inference.seeded(prior, batch)
         update = inference.update(prior, readings, actions, numbers)
         given = prior, readings, actions, numbers
         toolkit.halt_if(update.impossible, lambda lane: self._refuse(batch, lane, *given))
@@ -95,28 +100,33 @@ class DiscreteUpdater:
         )
 
         def refuse(lane: int) -> NoReturn:
-            cause = toolkit.ending_ruled_out(batch.until[0, lane])
+            given = _in_lane(lane, update.belief, told, batch.applied, numbers)
+            ruled_out = toolkit.ending_ruled_out(batch.until[0, lane])
+            cause = self.inference.shortfall(*given) or ruled_out
             raise toolkit.ImpossibleEndingError(self._source, *batch.place(lane), cause)
 
         # Where the world has another condition, the agent's own may be contradicted.
         if not self._model.until_is_partial:
             toolkit.halt_if(second.impossible, refuse)
-        belief, surprise = _second_update(len(update.belief))(
-            nothing if second.impossible is None else second.impossible,
-            update.belief,
-            second.belief,
-            *(each.notes.get("surprise", nothing) for each in (update, second)),
+        impossible = nothing if second.impossible is None else second.impossible
+        belief = toolkit.selected(impossible, update.belief, second.belief)
+        (surprise,) = _both_surprises()(
+            impossible, *(each.notes.get("surprise", nothing) for each in (update, second))
         )
         total = {"surprise": surprise} if "surprise" in update.notes else {}
         return Update(belief, None, {**update.notes, **total})
 
     def _refuse(self, batch: Batch, lane: int, *given: Array) -> NoReturn:
         """Finds the first reading that cannot be, given those before it."""
-        prior, readings, actions, numbers = (np.asarray(array)[:, [lane]] for array in given)
+        prior, readings, actions, numbers = _in_lane(lane, *given)
+        if cause := self.inference.shortfall(prior, readings, actions, numbers):
+            raise toolkit.ImpossibleReadingError(self._source, *batch.place(lane), cause)
         seen = np.full_like(readings, -1)
         for index in range(len(readings)):
             seen[index] = readings[index]
-            if np.any(self.inference.update(prior, seen, actions, numbers).impossible):
+            tried = prior, seen, actions, numbers
+            failed = np.any(self.inference.update(*tried).impossible)
+            if failed and not self.inference.shortfall(*tried):
                 break
         cause = self._model.modalities[index].ruled_out(seen[index, 0])
         raise toolkit.ImpossibleReadingError(self._source, *batch.place(lane), cause)

@@ -44,7 +44,7 @@ class Clustered(JointFilter):
                 raise aifsim.LimitError(f"a cluster has {toolkit.amount(states)} states")
             super().__init__(model, options, ordered)
         except aifsim.LimitError as error:
-            mend = 'Use smaller clusters, or inference = "mean-field".'
+            mend = 'Use smaller clusters, or inference = "mean-field" or "particles".'
             raise aifsim.LimitError(f"clustered inference is too large: {error}. {mend}") from None
 
     def _states(self, members: Members) -> int:

@@ -7,9 +7,9 @@ import numpy as np
 import aifsim
 from aifsim import toolkit
 from aifsim.toolkit import Array, Forest, Model
-from aifsim_plugins.inference.joint import JointFilter, Scope
+from aifsim_plugins.inference.joint import JointFilter, Scope, with_ancestors
 
-_WAY_OUT = 'Use inference = "clustered" or "mean-field".'
+_WAY_OUT = 'Use inference = "clustered", "mean-field" or "particles".'
 _SMALL = 2**10  # joint states, which are quicker kept whole
 _GAIN = 32  # up to 16 times that size, parts are worth having only if so many times smaller
 
@@ -67,17 +67,8 @@ class Exact(JointFilter):
 
     def carried(self, scopes: Sequence[Scope]) -> Forest:
         """Open-loop planning needs only the marginals over each scope and all its ancestors."""
-        closed: list[set[str]] = []
-        for scope in scopes:
-            members, pending = set(scope), list(scope)
-            while pending:
-                parents = set(self.model.tables[pending.pop()].reads("factor")) - members
-                members |= parents
-                pending += parents
-            if not any(members <= other for other in closed):
-                closed = [other for other in closed if not other < members] + [members]
-        forest, names = self.forest, [factor.name for factor in self.model.factors]
-        parts = (forest.split([name for name in names if name in members]) for members in closed)
+        forest = self.forest
+        parts = map(forest.split, with_ancestors(self.model, scopes))
         clusters = list(dict.fromkeys(part for each in parts for part in each))
         if set(clusters) == set(forest.clusters) or (forest.groups and not clusters):
             return forest

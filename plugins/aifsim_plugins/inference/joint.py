@@ -43,7 +43,9 @@ class JointFilter(aifsim.Inference):
         self._initial = UnderflowGuard(
             self._build_initial, self.keeps_logs and toolkit.may_underflow(model, at_start=True)
         )
-        self._update = UnderflowGuard(self._build_update, self.keeps_logs)
+        self._update = UnderflowGuard(
+            functools.partial(_build_update, self.forest, None), self.keeps_logs
+        )
         self._predict = UnderflowGuard(self._build_predict, self.keeps_logs)
         belief = self.forest.read(circuit := Circuit())
         self._marginals = circuit.compile([belief.over((f.name,)).rows() for f in model.factors])
@@ -78,42 +80,12 @@ class JointFilter(aifsim.Inference):
     def cluster(self, factor: str) -> Scope:
         return self.forest.clusters[self.forest.holder([factor]) or 0]
 
-    def _step(self, circuit: Circuit, ring: Ring) -> ForwardStep:
-        return ForwardStep(self.model, circuit.input(self.model.numbers.size), ring)
-
     def _build_initial(self, circuit: Circuit, ring: Ring) -> tuple[list[Rows], None]:
-        return self._step(circuit, ring).initial(self.forest).rows(), None
+        return _step(self.model, circuit, ring).initial(self.forest).rows(), None
 
     def _build_predict(self, circuit: Circuit, ring: Ring) -> tuple[list[Rows], None]:
-        belief, step = self.forest.read(circuit), self._step(circuit, ring)
+        belief, step = self.forest.read(circuit), _step(self.model, circuit, ring)
         return step.predicted(belief, step.read_actions()).rows(), None
-
-    def _build_update(
-        self,
-        circuit: Circuit,
-        ring: Ring,
-        forest: Forest | None = None,
-        tables: Sequence[Table] | None = None,
-    ) -> tuple[list[Rows], Rows]:
-        """belief, numbers, actions, readings -> belief, log evidence"""
-        belief, step = (forest or self.forest).read(circuit), self._step(circuit, ring)
-        actions, readings = step.read_actions(), self.model.indices(circuit, self.model.modalities)
-        if tables is not None:
-            readings = {table.name: readings[table.name] for table in tables}
-        likelihoods = step.likelihoods(readings, actions)
-        updated = [step.conditioned(part, likelihoods) for part in belief.parts()]
-        return [rows for part, _ in updated for rows in part.rows()], updated[0][1]
-
-    def carried_update(self, forest: Forest, tables: Sequence[Table]) -> Callable[..., Update]:
-        """As `update`, for these modalities alone and on a forest from `carried`."""
-        build = functools.partial(self._build_update, forest=forest, tables=tables)
-        step = UnderflowGuard(build, needed=False)  # a plan weighs the result by the evidence
-
-        def update(nodes: Array, readings: Array, actions: Array, numbers: Array) -> Update:
-            nodes, _, impossible = step([nodes], numbers, actions, readings)
-            return Update(nodes, impossible)
-
-        return update
 
     def carried(self, scopes: Sequence[Scope]) -> Forest:
         """The joints to carry down a policy tree in order to weigh tables over `scopes`."""
@@ -122,24 +94,75 @@ class JointFilter(aifsim.Inference):
     def forecaster(self, question: toolkit.Question) -> toolkit.Forecaster:
         if not self.keeps(JointFilter, "predict", "marginals", "joint"):
             return super().forecaster(question)
-        return _JointForecaster(self, question)
+        forest, root = self.carried(weighed_scopes(question)), None
+        if forest is not self.forest:
+            whole = self.forest.read(circuit := Circuit())
+            root = circuit.compile([whole.over(scope).rows(scope) for scope in forest.clusters])
+        return JointForecaster(forest, question, root)
 
 
-class _JointForecaster(toolkit.CircuitForecaster):
-    def __init__(self, inference: JointFilter, question: toolkit.Question) -> None:
-        model, tables = inference.model, question.before + question.after
-        given = tuple(name for table in question.given for name in table.reads("factor"))
-        forest = inference.carried(
-            [piece.factors + given for table in tables for piece in table.tree.pieces]
-        )
+def _step(model: Model, circuit: Circuit, ring: Ring) -> ForwardStep:
+    return ForwardStep(model, circuit.input(model.numbers.size), ring)
+
+
+def _build_update(
+    forest: Forest, tables: Sequence[Table] | None, circuit: Circuit, ring: Ring
+) -> tuple[list[Rows], Rows]:
+    """belief, numbers, actions, readings -> belief, log evidence. It may read only some `tables`."""
+    belief, step = forest.read(circuit), _step(forest.model, circuit, ring)
+    actions, readings = step.read_actions(), forest.model.readings(circuit)
+    if tables is not None:
+        readings = {table.name: readings[table.name] for table in tables}
+    likelihoods = step.likelihoods(readings, actions)
+    updated = [step.conditioned(part, likelihoods) for part in belief.parts()]
+    return [rows for part, _ in updated for rows in part.rows()], updated[0][1]
+
+
+def _carried_update(forest: Forest, tables: Sequence[Table]) -> Callable[..., Update]:
+    """As `Inference.update`, for these modalities alone and on the nodes of a policy tree."""
+    build = functools.partial(_build_update, forest, tables)
+    step = UnderflowGuard(build, needed=False)  # a plan weighs the result by the evidence
+
+    def update(nodes: Array, readings: Array, actions: Array, numbers: Array) -> Update:
+        nodes, _, impossible = step([nodes], numbers, actions, readings)
+        return Update(nodes, impossible)
+
+    return update
+
+
+def weighed_scopes(question: toolkit.Question) -> list[Scope]:
+    """The sets of factors whose joints answer `question`."""
+    given = tuple(name for table in question.given for name in table.reads("factor"))
+    tables = question.before + question.after
+    return [piece.factors + given for table in tables for piece in table.tree.pieces]
+
+
+def with_ancestors(model: Model, scopes: Sequence[Scope]) -> list[Scope]:
+    """`scopes`, each with all that its factors' futures depend on, less those inside another."""
+    closed: list[set[str]] = []
+    for scope in scopes:
+        members, pending = set(scope), list(scope)
+        while pending:
+            parents = set(model.tables[pending.pop()].reads("factor")) - members
+            members |= parents
+            pending += parents
+        if not any(members <= other for other in closed):
+            closed = [other for other in closed if not other < members] + [members]
+    return [tuple(f.name for f in model.factors if f.name in members) for members in closed]
+
+
+class JointForecaster(toolkit.CircuitForecaster):
+    """Its nodes are joints on `forest`. `root` gives those of a belief, unless they are it."""
+
+    def __init__(
+        self,
+        forest: Forest,
+        question: toolkit.Question,
+        root: Callable[[Array], Sequence[Array]] | None,
+    ) -> None:
+        model, self._root = forest.model, root
         if question.given:
-            self.update = inference.carried_update(forest, question.given)
-        self._root = None
-        if forest is not inference.forest:
-            whole = inference.forest.read(circuit := Circuit())
-            self._root = circuit.compile(
-                [whole.over(scope).rows(scope) for scope in forest.clusters]
-            )
+            self.update = _carried_update(forest, question.given)
         belief = forest.read(circuit := Circuit())
         numbers = circuit.input(model.numbers.size)
         controls = [control.name for control in model.controls]

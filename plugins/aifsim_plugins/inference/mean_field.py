@@ -46,7 +46,7 @@ class MeanField(aifsim.Inference):
         self._update = self._compile_update()
         beliefs, numbers = self._inputs(circuit := Circuit())
         beliefs |= model.one_hot(model.indices(circuit, model.controls))
-        moved = [_moved(model.tables[f.name], beliefs, numbers) for f in model.factors]
+        moved = [predicted(model.tables[f.name], beliefs, numbers) for f in model.factors]
         # Unchecked, the rounding in each total would compound through the products.
         self._predict = circuit.compile([vector / vector.sum() for vector in moved])
 
@@ -197,7 +197,8 @@ def _outcomes(table: Table, numbers: Rows) -> Outcomes:
     return Outcomes(table, table.leaves.stored(numbers))
 
 
-def _moved(table: Table, beliefs: Mapping[str, Rows], numbers: Rows) -> Rows:
+def predicted(table: Table, beliefs: Mapping[str, Rows], numbers: Rows) -> Rows:
+    """A factor's next vector, from its transition and the vectors of its independent parents."""
     weights = table.expectation.weights(numbers.circuit, beliefs, Ring.GUARDED)
     return _outcomes(table, numbers).weighted(weights, Ring.GUARDED)
 

@@ -1,0 +1,1 @@
+"""A particle filter, whose particles are the lanes of its circuits."""

@@ -1,0 +1,77 @@
+"""The joints over some sets of factors, as weighted sums over the particles."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from aifsim import Circuit, toolkit
+from aifsim.toolkit import Array, Tensor, Variable
+from aifsim_plugins.inference.joint import Scope
+from aifsim_plugins.inference.particles.cloud import Layout, total
+from aifsim_plugins.inference.particles.step import case
+
+_PART_CELLS = 2**20  # of the particles' shares that are written out together
+
+
+class _Shares:
+    """For scopes with the same `sampled` factors: a particle's case of those, and its share.
+
+    The share is its weight times the product of its vectors, over each of the `rests`.
+    """
+
+    def __init__(self, layout: Layout, sampled: list[Variable], rests: list[Scope]) -> None:
+        weight, held = layout.read(circuit := Circuit())
+        shares = []
+        for rest in rests:
+            parts = [Tensor.of(circuit, weight.exp(), ())]
+            parts += [Tensor.of(circuit, held[name], [name]) for name in rest]
+            shares.append(toolkit.Elimination(parts, rest).result.rows(rest))
+        self.cases, self.rows = math.prod(v.size for v in sampled), sum(s.ids.size for s in shares)
+        index = case(sampled, held) if sampled else circuit.rows(0.0)
+        self._program = circuit.compile(shares, [index], integers=[1])
+
+    def __call__(self, particles: Array) -> Array:
+        """(share's row, case, lane). The order of each sum does not depend on the other lanes."""
+        _, count, lanes = particles.shape
+        step = min(count, max(1, _PART_CELLS // self.rows))
+        width = max(1, _PART_CELLS // (step * self.rows))
+        sums = np.zeros((self.rows, self.cases, lanes))
+        for lane in range(0, lanes, width):
+            for first in range(0, count, step):
+                part = particles[:, first : first + step, lane : lane + width]
+                sums[..., lane : lane + width] += self._sums(part)
+        return sums
+
+    def _sums(self, particles: Array) -> Array:
+        _, count, lanes = particles.shape
+        shares, cases = self._program(particles.reshape(len(particles), -1))
+        if self.cases == 1:
+            return total(shares.reshape(-1, count, lanes))[:, None]
+        size = self.cases * lanes
+        bins = (cases.reshape(count, lanes) * np.intp(lanes) + np.arange(lanes)).ravel()
+        bins = bins + np.arange(0, self.rows * size, size)[:, None]
+        return np.bincount(bins.ravel(), shares.ravel(), self.rows * size).reshape(-1, self.cases, lanes)
+
+
+class Tally:
+    """(row, particle, lane) particles -> the (case, lane) joints over `scopes`, one after another"""
+
+    def __init__(self, layout: Layout, scopes: Sequence[Scope]) -> None:
+        variables, alike = layout.model.variables, dict[Scope, list[int]]()
+        for position, scope in enumerate(scopes):
+            alike.setdefault(tuple(n for n in scope if n in layout.sampled), []).append(position)
+        self._shares, places, start = [], {}, 0
+        for sampled, positions in alike.items():
+            rests = [tuple(n for n in scopes[k] if n not in sampled) for k in positions]
+            self._shares.append(_Shares(layout, [variables[name] for name in sampled], rests))
+            for position, rest in zip(positions, rests, strict=True):
+                shape = [variables[name].size for name in rest + sampled]
+                cells = np.arange(start, start := start + math.prod(shape)).reshape(shape)
+                places[position] = cells.transpose([(rest + sampled).index(n) for n in scopes[position]])
+        self._order = np.concatenate([np.empty(0, np.intp), *map(places.get, sorted(places))], axis=None)
+
+    def __call__(self, particles: Array) -> Array:
+        lanes = particles.shape[2]
+        sums = [shares(particles).reshape(-1, lanes) for shares in self._shares]
+        return np.concatenate([np.empty((0, lanes)), *sums]).take(self._order, axis=0)
