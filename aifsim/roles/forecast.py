@@ -149,7 +149,10 @@ def weighing(
 
 
 class PredictingForecaster(Forecaster):
-    """Works with any plugin, by calling its `predict` with every action."""
+    """Answers `question` for any plugin of `model`, by calling its `predict` with every action.
+
+    It reads the beliefs by `joint`, or by `marginals` if that is None.
+    """
 
     def __init__(
         self,

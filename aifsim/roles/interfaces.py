@@ -314,6 +314,10 @@ class Inference(Plugin, abc.ABC):
         """
         return None
 
+    def stand_in(self) -> Inference:
+        """The plugin that planners work with. If it is another, it `adopt`s each real belief."""
+        return self
+
     # The rest treats the factors as independent. A plugin that knows better overrides `joint`
     # and `cluster`, and may override `forecaster` to plan faster.
 

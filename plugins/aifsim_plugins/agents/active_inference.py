@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -45,10 +45,11 @@ class ActiveInference(aifsim.AgentPlugin):
         else:
             self._updater = GaussianUpdater(model, options.inference)
         self.inference = self._updater.inference
+        self._stand_in: Inference = getattr(self._updater, "stand_in", self.inference)
         self.parts = {"inference": self.inference}
         self.planner: Planner | None = None
         if options.planner and model.controls:
-            self.planner = options.planner.build(model, self.inference)
+            self.planner = options.planner.build(model, self._stand_in)
             self.parts = {**self.parts, "planner": self.planner}
         self._restricts = bool(self.planner and self.planner.restricts)
         self.decides, self.learns_tables = bool(self.planner), bool(getattr(model, "learned", ()))
@@ -71,22 +72,27 @@ class ActiveInference(aifsim.AgentPlugin):
         decision = None
         if self.planner:
             own = attrs.evolve(batch, numbers=state.get("numbers", batch.numbers), notes=notes)
+            root = self._for_planner(belief)
             if self._restricts:
-                own.allowed = state["legal"] = self.planner.legal(belief, readings, own)
+                own.allowed = state["legal"] = self.planner.legal(root, readings, own)
             with idle_where(batch.last):
-                decision = self.planner.plan(belief, own)
+                decision = self.planner.plan(root, own)
             notes = own.notes
             if "terms" in batch.record:
-                notes |= {f"term_{k}": v for k, v in self.planner.terms(belief, own).items()}
+                notes |= {f"term_{k}": v for k, v in self.planner.terms(root, own).items()}
             if isinstance(self._updater, GaussianUpdater):
                 self._updater.add_total(state, notes)
         return Step(state, decision, notes, self.inference.marginals(belief))
+
+    def _for_planner(self, belief: Array) -> Any:
+        stand_in = self._stand_in
+        return belief if stand_in is self.inference else stand_in.adopt(belief, self.inference)
 
     def explain(self, state: State, batch: Batch, top: int, chosen: int) -> xarray.Dataset:
         assert self.planner
         own = attrs.evolve(batch, numbers=state.get("numbers", batch.numbers))
         own.allowed = state.get("legal", batch.allowed)
-        return self.planner.explain(state["belief"], own, top, chosen)
+        return self.planner.explain(self._for_planner(state["belief"]), own, top, chosen)
 
     def finish(self, state: State, actions: Array, batch: Batch) -> State:
         return self._updater.finish(state, actions, batch)

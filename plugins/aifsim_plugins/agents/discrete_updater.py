@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
@@ -40,15 +41,17 @@ class DiscreteUpdater:
         self._model, self._source = model, inference.entry.source
         self.inference = inference.build(model.inferred)
         self._learner: Learner | None = None
-        own, update = len(model.modalities), self.inference.update
+        self.stand_in = self.inference.stand_in()
+        own = len(model.modalities)
         if (ending := model.ending) and len(ending.model.modalities) > own:
 
-            def padded(belief: Array, readings: Array, *rest: Array) -> Update:
+            def padded(update: Callable[..., Update], belief: Array, readings: Array, *rest: Array) -> Update:
                 """Callers may give the spec's own readings alone."""
                 given = ending.padded(readings)[0] if len(readings) == own else readings
                 return update(belief, given, *rest)
 
-            vars(self.inference)["update"] = padded
+            for each in {self.inference, self.stand_in}:
+                vars(each)["update"] = functools.partial(padded, each.update)
 
     def learn(self, novelty: bool) -> None:
         """Builds the learner, which keeps each cell's `novelty` up to date if it is wanted."""

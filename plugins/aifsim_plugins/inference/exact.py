@@ -38,8 +38,8 @@ class Exact(JointFilter):
     replayable = trusted = True
     is_exact = True
 
-    def __init__(self, model: Model, options: JointFilter.Options) -> None:
-        forest = _forest(model)
+    def __init__(self, model: Model, options: JointFilter.Options, forest: Forest | None = None) -> None:
+        forest = forest or _forest(model)
         if (states := sum(forest.sizes)) > aifsim.limits.JOINT_STATES:
             raise aifsim.LimitError(
                 f"exact inference would keep {toolkit.amount(states)} joint states "

@@ -31,7 +31,8 @@ class Cloud(NamedTuple):
     stage: Array
     actions: Array
     numbers: Array  # those under which the particles are to start or move
-    factored: Array  # a mean-field belief, which knows the values that are still possible
+    backstop: Array  # its belief
+    missed: Array  # the log of the factor by which the particles have fallen short of its evidence
     particles: Array  # (row, particle, lane); the first row has the logs of weights that sum to 1
 
     @property
@@ -42,20 +43,21 @@ class Cloud(NamedTuple):
 class Layout:
     """A particle has its log weight, the index of each `sampled` factor, and the others' vectors."""
 
-    def __init__(self, model: Model, count: int, sampled: frozenset[str]) -> None:
+    def __init__(self, model: Model, count: int, sampled: frozenset[str], backstop: int) -> None:
+        """`backstop` is the number of rows of that filter's belief."""
         self.model, self.count, self.sampled = model, count, sampled
         self._widths = {f.name: 1 if f.name in sampled else f.size for f in model.factors}
         ends = list(itertools.accumulate(self._widths.values(), initial=1))
         self.width = ends[-1]
         self.spans = dict(zip(self._widths, map(slice, ends, ends[1:]), strict=True))
-        factored = sum(factor.size for factor in model.factors)
-        header = [0, 1, 1, len(model.controls), model.numbers.size, factored]
+        header = [0, 1, 1, len(model.controls), model.numbers.size, backstop, 1]
         self._starts = list(itertools.accumulate(header))
-        self.rows = self._starts[-1] + self.width * count
+        self.header = self._starts[-1]  # the rows before the particles
+        self.rows = self.header + self.width * count
 
     def cloud(self, belief: Array) -> Cloud:
         header = [belief[start:end] for start, end in itertools.pairwise(self._starts)]
-        particles = belief[self._starts[-1] :].reshape(self.width, self.count, belief.shape[1])
+        particles = belief[self.header :].reshape(self.width, self.count, belief.shape[1])
         return Cloud._make([*header, particles])
 
     def read(self, circuit: Circuit) -> tuple[Rows, dict[str, Rows]]:

@@ -10,9 +10,10 @@ from attrs.validators import ge
 import aifsim
 from aifsim import Update, toolkit
 from aifsim.toolkit import Array, Batch, Forest, Model
+from aifsim_plugins.inference.exact import Exact
 from aifsim_plugins.inference.joint import JointForecaster, Scope, weighed_scopes, with_ancestors
-from aifsim_plugins.inference.mean_field import MeanField
 from aifsim_plugins.inference.particles import drawing, step, weights
+from aifsim_plugins.inference.particles.backstop import backstop, independent_parts
 from aifsim_plugins.inference.particles.cloud import SEEDS, Cloud, Layout, Stage, streams
 from aifsim_plugins.inference.particles.sampled import sampled_factors
 from aifsim_plugins.inference.particles.tally import Tally
@@ -33,7 +34,7 @@ class Particles(aifsim.Inference):
     """
 
     trusted = True
-    noted_rows = 2
+    noted_rows = 3
     model: Model
 
     @attrs.frozen
@@ -44,7 +45,11 @@ class Particles(aifsim.Inference):
 
     def __init__(self, model: Model, options: Options) -> None:
         super().__init__(model, options)
-        self.layout = layout = Layout(model, options.count, sampled_factors(model, options.budget))
+        self._parts = independent_parts(model)
+        self._backstop = backstop(self._parts)
+        rows = len(self._backstop.initial(model.numbers.array(np.zeros(1, int))))
+        sampled = sampled_factors(model, options.budget)
+        self.layout = layout = Layout(model, options.count, sampled, rows)
         if (cells := layout.width * layout.count) > aifsim.limits.PARTICLE_CELLS:
             raise aifsim.LimitError(
                 f"the particles would hold {toolkit.amount(cells)} numbers "
@@ -52,23 +57,16 @@ class Particles(aifsim.Inference):
                 f"{aifsim.limits.PARTICLE_CELLS:,}. Lower `count` or `budget`."
             )
         self.footprint = 32 * layout.rows
-        self._factored = MeanField(model, MeanField.Options(iterations=1))
         self._columns = step.compile_columns(model)
         self._step = functools.cache(lambda stage: step.compile_step(layout, stage, options.budget))
         self._tally = functools.cache(lambda scopes: Tally(layout, scopes))
         self._guesses = step.guesses(model)
         self._singles = tuple((factor.name,) for factor in model.factors)
-        certain = frozenset() if model.any_belief else toolkit.certain_factors(model)
-        groups = toolkit.independent_groups(model, certain)
-        self._groups = {name: group for group in groups for name in group}
-        # A missed action may tie factors together.
-        self._are_independent = len(groups) == len(model.factors) and (
-            len(groups) == 1 or not model.any_belief
-        )
+        self._unread = np.zeros((sum(model.tables[m.name].size for m in model.modalities), 1))
 
     def initial(self, numbers: Array) -> Array:
         cloud = self.layout.cloud(belief := np.zeros((self.layout.rows, numbers.shape[1])))
-        cloud.numbers[...], cloud.factored[...] = numbers, self._factored.initial(numbers)
+        cloud.numbers[...], cloud.backstop[...] = numbers, self._backstop.initial(numbers)
         cloud.particles[0] = -math.log(self.layout.count)
         return belief
 
@@ -81,33 +79,33 @@ class Particles(aifsim.Inference):
     def predict(self, belief: Array, actions: Array, numbers: Array) -> Array:
         """It only notes the move, which `update` makes once it has the readings."""
         cloud = self.layout.cloud(belief := np.array(self._settled(belief), order="C"))
-        cloud.factored[...] = self._factored.predict(cloud.factored, actions, numbers)
+        cloud.backstop[...] = self._backstop.predict(cloud.backstop, actions, numbers)
         cloud.stage[...] = Stage.MOVE
         for rows, given in ((cloud.actions, actions), (cloud.numbers, numbers)):
             rows[...] = _repeated(given, belief.shape[1])
         return belief
 
     def update(self, belief: Array, readings: Array, actions: Array, numbers: Array) -> Update:
-        factored = self._factored.update(
-            self.layout.cloud(belief).factored, readings, actions, numbers
-        )
         (columns,) = self._columns(numbers, readings)
         posterior, evidence, size = self._advanced(belief, columns, actions)
-        cloud = self.layout.cloud(posterior)
-        cloud.factored[...] = factored.belief
-        if self._are_independent:  # mean-field is then exact, and its free energy is the surprise
-            exact = -factored.notes["free_energy"][-1:]
-            for lane in np.flatnonzero((evidence < exact - _MISSED) & (factored.impossible == 0)):
-                self._redraw(cloud, lane, factored.belief, self._factored)
+        cloud, redrawn = self.layout.cloud(posterior), np.zeros(size.shape, np.int32)
+        known = self._backstop.update(cloud.backstop, readings, actions, numbers)
+        cloud.backstop[...] = known.belief
+        if isinstance(self._backstop, Exact):
+            exact = np.where(known.impossible == 0, -known.notes["surprise"], 0.0)
+            cloud.missed[...] = np.maximum(cloud.missed + exact - evidence, 0.0)
+            for lane in np.flatnonzero((cloud.missed > _MISSED) & (known.impossible == 0)):
+                self._redraw(cloud, lane, known.belief, self._backstop)
                 evidence[0, lane], size[0, lane] = exact[0, lane], self.layout.count
+                cloud.missed[0, lane], redrawn[0, lane] = 0.0, 1
         if (lost := evidence == -math.inf).any():
             posterior = np.where(lost, belief, posterior)
-        notes = {"effective_size": size, "surprise": -evidence}
+        notes = {"effective_size": size, "surprise": -evidence, "redrawn": redrawn}
         return Update(posterior, lost.astype(np.int32), notes)
 
     def shortfall(self, belief: Array, readings: Array, actions: Array, numbers: Array) -> str | None:
-        factored = self.layout.cloud(belief).factored
-        if np.any(self._factored.update(factored, readings, actions, numbers).impossible):
+        known = self.layout.cloud(belief).backstop
+        if np.any(self._backstop.update(known, readings, actions, numbers).impossible):
             return None
         return (
             f"the particles ran out: none of the {self.layout.count:,} explains what was seen. "
@@ -135,12 +133,12 @@ class Particles(aifsim.Inference):
         draws = uniform(len(layout.sampled), stage != Stage.SETTLED)
         guesses = uniform(self._guesses, bool((old.actions < 0).any() or (actions < 0).any()))
         new = layout.cloud(posterior := np.empty(belief.shape))
+        posterior[: layout.header] = belief[: layout.header]
         inputs = old.as_lanes, old.numbers, old.actions, columns, actions, draws, guesses
         self._step(stage)(*inputs, into=[new.as_lanes])
         evidence, size = weights.summarised(new.particles[0])
         new.particles[0] -= np.where(size, evidence, 0.0)
         new.seed[...], new.stage[...] = (old.seed + 1) % SEEDS, Stage.SETTLED
-        new.actions[...], new.numbers[...], new.factored[...] = 0, 0, old.factored
         return [posterior, evidence, size]
 
     def _settled(self, belief: Array) -> Array:
@@ -148,8 +146,7 @@ class Particles(aifsim.Inference):
         waiting = self.layout.cloud(belief).stage != Stage.SETTLED
         if not waiting.any():
             return belief
-        unread = np.zeros((sum(self.model.tables[m.name].size for m in self.model.modalities), 1))
-        moved = self._advanced(belief, unread, np.zeros((len(self.model.controls), 1)))[0]
+        moved = self._advanced(belief, self._unread, np.zeros((len(self.model.controls), 1)))[0]
         return moved if waiting.all() else np.where(waiting, moved, belief)
 
     def _joints(self, scopes: tuple[Scope, ...], belief: Array) -> Array:
@@ -162,9 +159,13 @@ class Particles(aifsim.Inference):
         return self._joints((factors,), belief)
 
     def cluster(self, factor: str) -> Scope:
-        group = self._groups[factor]
-        states = math.prod(self.model.variables[name].size for name in group)
-        return group if states <= _CLUSTER_STATES else (factor,)
+        part = self._parts.holder([factor]) or 0
+        return self._parts.clusters[part] if self._parts.sizes[part] <= _CLUSTER_STATES else (factor,)
+
+    def stand_in(self) -> aifsim.Inference:
+        """Where the joint is small, plans start from the particles' estimate of it."""
+        is_plain = self.keeps(Particles, "predict", "update")
+        return self._backstop if is_plain and isinstance(self._backstop, Exact) else self
 
     def forecaster(self, question: toolkit.Question) -> toolkit.Forecaster:
         """Where it can, it tallies the few joints that a plan needs, and predicts those exactly."""
@@ -184,12 +185,12 @@ class Particles(aifsim.Inference):
         new = self.layout.cloud(adopted := np.zeros((self.layout.rows, belief.shape[1])))
         new.stage[...] = Stage.SETTLED
         if not isinstance(other, Particles):
-            new.factored[...] = other.marginals(belief)
+            new.backstop[...] = self._backstop.adopt(belief, other)
         else:
             old = other.layout.cloud(belief := other._settled(belief))
-            new.seed[...], new.factored[...] = old.seed, old.factored
+            new.backstop[...] = self._backstop.adopt(old.backstop, other._backstop)
             if (other.layout.count, other.layout.sampled) == (self.layout.count, self.layout.sampled):
-                new.particles[...] = old.particles
+                new.particles[...], new.missed[...] = old.particles, old.missed
                 return adopted
         for lane in range(belief.shape[1]):
             self._redraw(new, lane, belief, other)

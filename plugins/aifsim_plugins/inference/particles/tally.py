@@ -11,7 +11,7 @@ from aifsim_plugins.inference.joint import Scope
 from aifsim_plugins.inference.particles.cloud import Layout, total
 from aifsim_plugins.inference.particles.step import case
 
-_PART_CELLS = 2**20  # of the particles' shares that are written out together
+_LANE_CELLS, _PART_CELLS = 2**17, 2**23  # of the shares made together: for one lane, and in all
 
 
 class _Shares:
@@ -34,7 +34,7 @@ class _Shares:
     def __call__(self, particles: Array) -> Array:
         """(share's row, case, lane). The order of each sum does not depend on the other lanes."""
         _, count, lanes = particles.shape
-        step = min(count, max(1, _PART_CELLS // self.rows))
+        step = min(count, max(1, _LANE_CELLS // self.rows))
         width = max(1, _PART_CELLS // (step * self.rows))
         sums = np.zeros((self.rows, self.cases, lanes))
         for lane in range(0, lanes, width):
@@ -61,17 +61,19 @@ class Tally:
         variables, alike = layout.model.variables, dict[Scope, list[int]]()
         for position, scope in enumerate(scopes):
             alike.setdefault(tuple(n for n in scope if n in layout.sampled), []).append(position)
-        self._shares, places, start = [], {}, 0
+        self._shares, self._places, start = [], [np.empty(0, np.intp)] * len(scopes), 0
         for sampled, positions in alike.items():
             rests = [tuple(n for n in scopes[k] if n not in sampled) for k in positions]
             self._shares.append(_Shares(layout, [variables[name] for name in sampled], rests))
             for position, rest in zip(positions, rests, strict=True):
                 shape = [variables[name].size for name in rest + sampled]
                 cells = np.arange(start, start := start + math.prod(shape)).reshape(shape)
-                places[position] = cells.transpose([(rest + sampled).index(n) for n in scopes[position]])
-        self._order = np.concatenate([np.empty(0, np.intp), *map(places.get, sorted(places))], axis=None)
+                axes = [(rest + sampled).index(name) for name in scopes[position]]
+                self._places[position] = cells.transpose(axes).ravel()
 
     def __call__(self, particles: Array) -> Array:
-        lanes = particles.shape[2]
-        sums = [shares(particles).reshape(-1, lanes) for shares in self._shares]
-        return np.concatenate([np.empty((0, lanes)), *sums]).take(self._order, axis=0)
+        nothing = np.empty((0, lanes := particles.shape[2]))  # a model may have no factors
+        sums = np.vstack([nothing, *(each(particles).reshape(-1, lanes) for each in self._shares)])
+        joints = (sums.take(places, axis=0) for places in self._places)
+        # The weights sum to 1 only nearly, and a sure value must have exactly that.
+        return np.vstack([nothing, *(joint / joint.cumsum(axis=0)[-1] for joint in joints)])
