@@ -177,7 +177,7 @@ def test_a_missed_action_moves_all_factors_by_the_same_guess(large):
         "modalities": {"seen": bit(depends_on=["a"], table=[[0.9, 0.1], [0.2, 0.8]])},
     }
     data = pandas.DataFrame({"seen": [0, 1, None], "push": [None, 0, 1]})
-    results = aifsim.replay(aifsim.load(document, {"agent.inference": particles()}), data)
+    results = aifsim.replay(aifsim.load(document, {"agent.inference": particles()}), data, order="observe-act")
     (node,) = results.children.values()
     close(node["beliefs"]["b"][0, :, 1], [0, 8 / 9, 0], 0.03)
 
@@ -288,7 +288,7 @@ def test_an_impossible_reading_is_still_blamed_on_the_model(any_size):
 
 
 def test_running_out_at_a_trials_end_is_not_blamed_on_the_model(large):
-    changes = {"agent.inference": particles(1), "agent.planner": "random", "run.runs": 20}
+    changes = {"agent.inference": particles(1), "run.runs": 20}
     changes |= {"factors.at.initial": {"start": 0.5, "pit": 0.5}}
     with pytest.raises(aifsim.Error, match="the particles ran out"):
         aifsim.run(fault("pit", changes), "random")
@@ -315,24 +315,28 @@ def test_the_circuits_do_not_grow_with_the_count(monkeypatch):
     assert registers(100_000) <= registers(10)
 
 
-def test_a_fit_sees_one_likelihood_near_the_exact_one():
-    played = aifsim.to_frame(aifsim.run(spec("reversal"), runs=1, ticks=40))
-    data = played[["choice", "outcome"]]
+def test_a_fit_is_repeatable_and_its_error_is_not_that_of_one_jump():
+    data = aifsim.to_frame(aifsim.run(spec("reversal"), runs=1, ticks=16))[["choice", "outcome"]]
+    document = {k: v for k, v in spec("reversal").resolved.items() if k not in ("fit", "data")}
 
-    def fitted(inference):
-        loaded = spec("reversal", {"agent.inference": inference, "data.order": "observe-act"})
-        return aifsim.fit(loaded, data, {"precision": (0, 8)}, starts=1).to_frame().iloc[0]
+    def fitted(inference, free):
+        loaded = aifsim.load(document, {"agent.inference": inference})
+        return aifsim.fit(loaded, data, free, order="observe-act", starts=1).to_frame().iloc[0]
 
-    first, again, exact = fitted(particles(200)), fitted(particles(200)), fitted("exact")
-    assert first["log_likelihood"] == again["log_likelihood"] != exact["log_likelihood"]
-    close(first["log_likelihood"], exact["log_likelihood"], 1.5)
+    first, again = (fitted(particles(200), {})["log_likelihood"] for _ in range(2))
+    assert first == again != fitted("exact", {})["log_likelihood"]
+    found, exact = (fitted(each, {"volatility": (0, 0.4)}) for each in (particles(200), "exact"))
+    close(found["volatility"], exact["volatility"], exact["se(volatility)"])
+    assert 0.5 < found["se(volatility)"] / exact["se(volatility)"] < 2
 
 
 def test_explain_check_and_sweep():
     loaded = roomba({"agent.inference": particles(), "run.runs": 2, "run.ticks": 5})
     exact = loaded.with_overrides({"agent.inference": "exact"})
-    found, expected = (aifsim.explain(each, "main", tick=0) for each in (loaded, exact))
+    found, expected = (aifsim.explain(each, tick=0) for each in (loaded, exact))
     close(found["score"], expected["score"], 0.05)
-    swept = aifsim.sweep(loaded, {"agent.inference.count": [10, 1000]}, "main")
-    print(swept)
-    print(aifsim.check(loaded, "main"))
+    loaded = loaded.with_overrides({"reference.inference": "exact"})
+    swept = aifsim.sweep(loaded, {"agent.inference.count": [10, 10_000]})["main/metrics"]
+    coarse, fine = swept["distance.room"].mean("run")
+    assert fine < coarse / 5
+    assert aifsim.check(loaded)["scenarios"]["main"]["working_bytes"] > 8 * 12 * 4000

@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 _CURVATURE_STEP, _AT_BOUND = 1e-4, 1e-8
 _FLAT = 1.0  # a curvature below this puts the standard error beyond the whole range
 _NOTICEABLE = 1e-3  # nats lost in moving a tenth of the range from a bound
-_SETTLED = 0.005  # nats that a further step may still promise
+_SETTLED, _JAGGED = 0.005, 0.5  # nats that a further step may still promise; the same under jumps
 
 
 @attrs.frozen
@@ -89,10 +89,10 @@ class Posterior:
     converged: bool = True
 
 
-def _derivatives(density: LogDensity, point: Array, inner: Array) -> tuple[Array, Array]:
+def _derivatives(
+    density: LogDensity, point: Array, inner: Array, steps: Array
+) -> tuple[Array, Array]:
     """The gradient, and minus the Hessian, over the `inner` parameters, by central differences."""
-    # Near a bound a parameter may act on a scale as small as its own.
-    steps = np.minimum(_CURVATURE_STEP, np.minimum(point, 1 - point) / 50)
     moves, steps = np.diag(steps)[inner], steps[inner]
     signs = np.array(list(itertools.product((1, -1), repeat=2)))[:, :, None, None, None]
     points = point + signs[:, 0] * moves[:, None] + signs[:, 1] * moves
@@ -103,7 +103,7 @@ def _derivatives(density: LogDensity, point: Array, inner: Array) -> tuple[Array
 
 
 def _posterior(
-    free: list[Free], starts: int | None, seed: Sequence[int], density: LogDensity
+    free: list[Free], starts: int | None, seed: Sequence[int], smooth: bool, density: LogDensity
 ) -> Posterior:
     """se = √diag(H⁻¹), where H is the curvature at the mode, over the parameters not at a bound."""
     optima = search(Climbs(density, len(free)), starts)
@@ -111,7 +111,12 @@ def _posterior(
     if density(integral.highest[None])[0] > optima.heights[0]:
         point = refined(density, integral.highest)
     bound = np.minimum(point, 1 - point) < _AT_BOUND
-    gradient, curvature = _derivatives(density, point, ~bound)
+    room = np.minimum(point, 1 - point)
+    if smooth:  # near a bound a parameter may act on a scale as small as its own
+        steps = np.minimum(_CURVATURE_STEP, room / 50)
+    else:  # the steps span about a standard error, which is wide beside the jumps
+        steps = np.minimum(np.ptp(integral.interval, axis=0) / 6, room / 2.5)
+    gradient, curvature = _derivatives(density, point, ~bound, steps)
     values, vectors = np.linalg.eigh(curvature)
     variances, flatness = np.zeros((2, len(free)))
     variances[~bound] = (vectors**2 / np.maximum(values, _FLAT)).sum(axis=1)
@@ -131,7 +136,8 @@ def _posterior(
         )
         for k, p in enumerate(free)
     }
-    return Posterior(point, estimates, integral.log, integral.se, bool(promised < _SETTLED))
+    converged = bool(promised < (_SETTLED if smooth else _JAGGED))
+    return Posterior(point, estimates, integral.log, integral.se, converged)
 
 
 def for_each_subject(
@@ -166,7 +172,7 @@ def posteriors(likelihood: Likelihood, starts: int | None, seed: int) -> list[Po
     if not free:
         return [Posterior(np.zeros(0))] * len(recording.subjects)
     seeds = (subject_seed(recording, subject, seed) for subject in recording.subjects)
-    tasks = [functools.partial(_posterior, free, starts, each) for each in seeds]
+    tasks = [functools.partial(_posterior, free, starts, each, likelihood.smooth) for each in seeds]
     return for_each_subject(likelihood, free, tasks)
 
 

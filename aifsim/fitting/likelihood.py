@@ -75,7 +75,9 @@ class Likelihood:
         self._example = self.numbers(np.outer([0.5, 0, 1], np.ones(len(free))))[:, :1]
         self.recording = own = recording.only(subjects or recording.subjects)
         self._simulator = replay.simulator(own)
-        if not all(plugin.trusted for plugin in self._simulator.agents["agent"].plugins):
+        plugins = self._simulator.agents["agent"].plugins
+        self.smooth = all(plugin.smooth for plugin in plugins)
+        if not all(plugin.trusted for plugin in plugins):
             for position in sorted(tracer.fixed)[:1]:
                 raise scenario.entry["agent"].error(
                     f"{free[position].name} cannot be fitted, since a plugin reads what it sets as "

@@ -109,6 +109,7 @@ class Plugin:
     # first tick is then taped, and the rest are replayed without Python.
     replayable: ClassVar[bool] = False
     trusted: ClassVar[bool] = False  # what it returns need not be checked at each call
+    smooth: ClassVar[bool] = True  # false if its results jump as fitted numbers change, by sampling
     # Estimates for one run, by which batches are sized: working bytes, and rows of notes a tick.
     footprint = 0
     noted_rows = 0

@@ -33,7 +33,7 @@ class Particles(aifsim.Inference):
     Its error falls as 1/√count, whatever the model.
     """
 
-    trusted = True
+    trusted, smooth = True, False
     noted_rows = 3
     model: Model
 
@@ -86,8 +86,9 @@ class Particles(aifsim.Inference):
         return belief
 
     def update(self, belief: Array, readings: Array, actions: Array, numbers: Array) -> Update:
-        (columns,) = self._columns(numbers, readings)
+        columns, scale = self._columns(numbers, readings)
         posterior, evidence, size = self._advanced(belief, columns, actions)
+        evidence += scale
         cloud, redrawn = self.layout.cloud(posterior), np.zeros(size.shape, np.int32)
         known = self._backstop.update(cloud.backstop, readings, actions, numbers)
         cloud.backstop[...] = known.belief

@@ -26,11 +26,16 @@ def _sensors(model: Model) -> list[Table]:
 
 
 def compile_columns(model: Model) -> Program:
-    """numbers, readings -> the log likelihood at each leaf of each sensor, for a run's particles"""
+    """numbers, readings -> the log likelihood at each leaf of each sensor, less a scale; the scale
+
+    A run's particles share them. Beside an outlier's log density, a weight would be rounded away.
+    """
     numbers = (circuit := Circuit()).input(model.numbers.size)
     readings = model.readings(circuit)
     columns = [t.column(readings[t.name], numbers, Ring.LOG_PLUS) for t in _sensors(model)]
-    return circuit.compile([circuit.join(columns)])
+    scales = [column.max().maximum(-1e300) for column in columns]
+    scaled = [column - scale for column, scale in zip(columns, scales, strict=True)]
+    return circuit.compile([circuit.join(scaled)], [circuit.join(scales).sum()])
 
 
 def _at(logs: Rows, axes: tuple[Variable, ...], values: Mapping[str, Rows]) -> Rows:
