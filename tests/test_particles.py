@@ -30,6 +30,12 @@ def large(monkeypatch):
     monkeypatch.setattr(particle_filter, "backstop", mean_field)
 
 
+@pytest.fixture(params=["small", "large"])
+def small_or_large(request):
+    if request.param == "large":
+        request.getfixturevalue("large")
+
+
 @pytest.fixture(params=["small", "large", "too large for joints"])
 def any_size(request, monkeypatch):
     if request.param != "small":
@@ -51,7 +57,9 @@ def watched(loaded, inference, **options):
 
 def roomba(changes=None):
     """With no scenarios."""
-    return aifsim.load({k: v for k, v in spec("roomba").resolved.items() if k != "scenarios"}, changes)
+    return aifsim.load(
+        {k: v for k, v in spec("roomba").resolved.items() if k != "scenarios"}, changes
+    )
 
 
 def assert_decides_as_exact(loaded, tolerance, **options):
@@ -154,13 +162,13 @@ def test_solved_values_and_legal_actions(any_size, planner):
 
 @pytest.mark.filterwarnings("ignore:.*learning cannot tell")
 @pytest.mark.parametrize("seed", [1, 5])
-def test_it_learns_as_exact_does(large, seed):
+def test_it_learns_as_exact_does(small_or_large, seed):
     world = World(seed, factors=3, controls=1, modalities=2)
     learned = {"factors.s0.learn", "factors.s1.learn_initial", "modalities.o0.learn"}
     document = world.document(agent={"planner": "random"}, run={"ticks": 4, "trials": 3})
 
     def counts(inference):
-        changes = dict.fromkeys(learned, {"counts": 1}) | {"agent.inference": inference}
+        changes = {key: {"counts": 1} for key in learned} | {"agent.inference": inference}
         return aifsim.run(aifsim.load(document, changes))["main/learned"]
 
     found, expected = counts(particles(20_000)), counts("exact")
@@ -177,7 +185,9 @@ def test_a_missed_action_moves_all_factors_by_the_same_guess(large):
         "modalities": {"seen": bit(depends_on=["a"], table=[[0.9, 0.1], [0.2, 0.8]])},
     }
     data = pandas.DataFrame({"seen": [0, 1, None], "push": [None, 0, 1]})
-    results = aifsim.replay(aifsim.load(document, {"agent.inference": particles()}), data, order="observe-act")
+    results = aifsim.replay(
+        aifsim.load(document, {"agent.inference": particles()}), data, order="observe-act"
+    )
     (node,) = results.children.values()
     close(node["beliefs"]["b"][0, :, 1], [0, 8 / 9, 0], 0.03)
 
@@ -220,10 +230,7 @@ def test_a_saved_agent_goes_on_alike(tmp_path):
         (particles(20_000), particles(30_000, budget=0)),
     ],
 )
-@pytest.mark.parametrize("is_large", [False, True])
-def test_a_live_agent_keeps_its_belief_under_other_inference(first, second, is_large, request):
-    if is_large:
-        request.getfixturevalue("large")
+def test_a_live_agent_keeps_its_belief_under_other_inference(small_or_large, first, second):
     changed, kept = roomba_agent(first), roomba_agent(first)
     changed.set({"agent.inference": second})
     if "mean-field" in (first, second):  # it loses what ties the factors together

@@ -63,8 +63,9 @@ class Learner:
         self._origins = {
             item: (item.table.variable.size, *self._sizes(inference.cluster(item.table.name)))
             for item in model.learned
-            if item.kind == "initial"
+            if item.kind == "initial" and item.name not in inference.counted
         }
+        self._counted = [item for item in model.learned if item.name in inference.counted]
         # Only these divide by the prior, and so need the odds among its smallest cells.
         divides = any(item.kind in ("transition", "initial") for item in model.learned)
         self._guarded = divides and inference.keeps_logs
@@ -75,7 +76,8 @@ class Learner:
         self._start = circuit.compile(*self._outputs(numbers, counts, origins))
         readings = Circuit().input(len(model.modalities))
         # Tracing back to the first state takes every tick, with readings or without.
-        informed = readings.circuit.join([readings, 0.0 if self._origins else -1.0]).max()
+        traces = any(item.kind == "initial" for item in model.learned)
+        informed = readings.circuit.join([readings, 0.0 if traces else -1.0]).max()
         self._uninformed = readings.circuit.compile(informed < 0.0, integers=[0])
         try:
             self._perceive, self._reads = self._compile_perceive(Ring.PLAIN)
@@ -138,6 +140,8 @@ class Learner:
                     self._inference.joint(beliefs[when], scope) for when, scope in self._reads
                 ]
                 given = *_arrays(state), actions, batch.trial, readings, batch.clock, batch.last
+                own = self._inference.expected_counts
+                given += tuple(own(beliefs["posterior"], item.name) for item in self._counted)
                 new = self._perceive(*given, *joints)
                 if self._guarded:
                     with idle_where(precise(beliefs["prior"])) as imprecise:
@@ -200,6 +204,7 @@ class Learner:
         numbers, counts, origins, actions, live = self._inputs(circuit)
         readings = model.indices(circuit, model.modalities)
         clock, last = circuit.input(1)[0], circuit.input(1)[0]
+        given = {item: circuit.input(*item.counts.shape) for item in self._counted}
         controls = ForwardStep(model, numbers, ring).weights(actions)
         tick = _Tick(model, self._inference, numbers, controls, ring)
         informed = circuit.join([0.0, *(reading > -1.0 for reading in readings.values())]).max()
@@ -209,11 +214,13 @@ class Learner:
                 evidence = tick.likelihood_counts(table, readings[table.name])
                 due = readings[table.name] > -1.0
             elif item.kind == "transition":
-                evidence, due = tick.transition_counts(table), informed * (clock > 0.0)
+                evidence = given[item] if item in given else tick.transition_counts(table)
+                due = informed * (clock > 0.0)
             elif item.kind == "initial":
-                moved = tick.moved_origins(table, origins[item])
-                origins[item] = (clock > 0.0).choose(moved, self._identity(item))
-                evidence = tick.prior_counts(table, origins[item])
+                if item in origins:
+                    moved = tick.moved_origins(table, origins[item])
+                    origins[item] = (clock > 0.0).choose(moved, self._identity(item))
+                evidence = given[item] if item in given else tick.prior_counts(table, origins[item])
                 due = last.maximum(clock.equals(model.timing.ticks - 1.0))
             else:
                 continue

@@ -263,6 +263,7 @@ class Inference(Plugin, abc.ABC):
     """Keeps beliefs. For a dynamic model a belief is a float array whose rows only it reads."""
 
     keeps_logs = False  # whether a belief is the joint, coded as `toolkit.UnderflowGuard` has it
+    counted: frozenset[str] = frozenset()  # the learned tables that have its `expected_counts`
 
     @abc.abstractmethod
     def initial(self, numbers: Array) -> Any:
@@ -314,6 +315,13 @@ class Inference(Plugin, abc.ABC):
         `belief`, `readings`, `actions` and `numbers` are that update's. None blames the model.
         """
         return None
+
+    def expected_counts(self, belief: Any, name: str) -> Array:
+        """(leaf·value, lane): each cell's share in the posterior `belief`, for a table `counted`.
+
+        `name` is a factor's, for its last move; or NAME_initial, for its first value in the trial.
+        """
+        raise NotImplementedError
 
     def stand_in(self) -> Inference:
         """The plugin that planners work with. If it is another, it `adopt`s each real belief."""

@@ -84,7 +84,7 @@ class ActiveInference(aifsim.AgentPlugin):
                 self._updater.add_total(state, notes)
         return Step(state, decision, notes, self.inference.marginals(belief))
 
-    def _for_planner(self, belief: Array) -> Any:
+    def _for_planner(self, belief: Any) -> Any:
         stand_in = self._stand_in
         return belief if stand_in is self.inference else stand_in.adopt(belief, self.inference)
 

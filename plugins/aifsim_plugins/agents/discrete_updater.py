@@ -45,7 +45,9 @@ class DiscreteUpdater:
         own = len(model.modalities)
         if (ending := model.ending) and len(ending.model.modalities) > own:
 
-            def padded(update: Callable[..., Update], belief: Array, readings: Array, *rest: Array) -> Update:
+            def padded(
+                update: Callable[..., Update], belief: Array, readings: Array, *rest: Array
+            ) -> Update:
                 """Callers may give the spec's own readings alone."""
                 given = ending.padded(readings)[0] if len(readings) == own else readings
                 return update(belief, given, *rest)

@@ -38,7 +38,9 @@ class Exact(JointFilter):
     replayable = trusted = True
     is_exact = True
 
-    def __init__(self, model: Model, options: JointFilter.Options, forest: Forest | None = None) -> None:
+    def __init__(
+        self, model: Model, options: JointFilter.Options, forest: Forest | None = None
+    ) -> None:
         forest = forest or _forest(model)
         if (states := sum(forest.sizes)) > aifsim.limits.JOINT_STATES:
             raise aifsim.LimitError(

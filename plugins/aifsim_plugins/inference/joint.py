@@ -108,7 +108,7 @@ def _step(model: Model, circuit: Circuit, ring: Ring) -> ForwardStep:
 def _build_update(
     forest: Forest, tables: Sequence[Table] | None, circuit: Circuit, ring: Ring
 ) -> tuple[list[Rows], Rows]:
-    """belief, numbers, actions, readings -> belief, log evidence. It may read only some `tables`."""
+    """belief, numbers, actions, readings -> belief, log evidence; for `tables`, or all"""
     belief, step = forest.read(circuit), _step(forest.model, circuit, ring)
     actions, readings = step.read_actions(), forest.model.readings(circuit)
     if tables is not None:

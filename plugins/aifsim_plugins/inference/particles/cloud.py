@@ -6,12 +6,13 @@ of each lane is a lane of its own, beside which an input that has one lane a run
 
 import enum
 import itertools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from aifsim import Circuit
-from aifsim.toolkit import Array, Model, Rows, Stream
+from aifsim.toolkit import Array, Model, Rows, Stream, Table
 
 SEEDS = 2.0**44  # a search rounds away a belief's last 8 bits
 
@@ -40,13 +41,38 @@ class Cloud(NamedTuple):
         return self.particles.reshape(len(self.particles), -1)
 
 
-class Layout:
-    """A particle has its log weight, the index of each `sampled` factor, and the others' vectors."""
+def trace(table: str) -> str:
+    """The name of what a particle remembers for a learned table. No factor's has a slash."""
+    return f"{table}/trace"
 
-    def __init__(self, model: Model, count: int, sampled: frozenset[str], backstop: int) -> None:
-        """`backstop` is the number of rows of that filter's belief."""
-        self.model, self.count, self.sampled = model, count, sampled
-        self._widths = {f.name: 1 if f.name in sampled else f.size for f in model.factors}
+
+def is_prior(model: Model, table: Table) -> bool:
+    return table is model.priors[table.name]
+
+
+class Layout:
+    """A particle has a log weight, the index of each `sampled` factor, and the others' vectors.
+
+    For each of the `traced` tables it also remembers what to count: the leaf of its last move, or
+    its first value. That is one more than the index, and 0 if it is not known. `backstop` is the
+    number of rows of that filter's belief.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        count: int,
+        sampled: frozenset[str],
+        traced: Mapping[str, Table],
+        backstop: int,
+    ) -> None:
+        self.model, self.count, self.sampled, self.traced = model, count, sampled, traced
+        self.sizes = {factor.name: factor.size for factor in model.factors}
+        for name, table in traced.items():
+            cases = table.variable.size if is_prior(model, table) else table.size
+            self.sizes[trace(name)] = 1 + cases
+        self.vectors = frozenset(factor.name for factor in model.factors) - sampled
+        self._widths = {n: size if n in self.vectors else 1 for n, size in self.sizes.items()}
         ends = list(itertools.accumulate(self._widths.values(), initial=1))
         self.width = ends[-1]
         self.spans = dict(zip(self._widths, map(slice, ends, ends[1:]), strict=True))
@@ -55,16 +81,20 @@ class Layout:
         self.header = self._starts[-1]  # the rows before the particles
         self.rows = self.header + self.width * count
 
+    def is_like(self, other: "Layout") -> bool:
+        """Whether the two hold their particles alike."""
+        return (self.count, self.sampled, self.sizes) == (other.count, other.sampled, other.sizes)
+
     def cloud(self, belief: Array) -> Cloud:
         header = [belief[start:end] for start, end in itertools.pairwise(self._starts)]
         particles = belief[self.header :].reshape(self.width, self.count, belief.shape[1])
         return Cloud._make([*header, particles])
 
     def read(self, circuit: Circuit) -> tuple[Rows, dict[str, Rows]]:
-        """Adds an input of particles. It gives the log weight, and each factor's index or vector."""
+        """Adds an input of particles, and gives the log weight and each index or vector by name."""
         weight, *parts = circuit.inputs([1, *self._widths.values()])
         named = zip(self._widths, parts, strict=True)
-        return weight[0], {name: p[0] if name in self.sampled else p for name, p in named}
+        return weight[0], {name: p if name in self.vectors else p[0] for name, p in named}
 
 
 def streams(seed: Array, purpose: str) -> Stream:

@@ -34,9 +34,11 @@ def from_joints(other: aifsim.Inference, belief: Array, count: int, stream: Stre
     for cluster in clusters:
         known = [name for name in cluster if name in values]
         if new := [name for name in cluster if name not in values]:
-            given, shape = ([model.variables[n].size for n in names] for names in (known, new))
+            shape = [model.variables[name].size for name in new]
             joint = other.joint(belief, (*known, *new)).reshape(-1, math.prod(shape))
-            rows = np.ravel_multi_index([np.zeros(count, int), *map(values.get, known)], [1, *given])
+            rows = np.zeros(count, int)
+            for name in known:
+                rows = rows * model.variables[name].size + values[name]
             cases = _picked(joint, rows, stream.uniform(count)[:, 0])
             values |= zip(new, np.unravel_index(cases, shape), strict=True)
     return values
@@ -48,7 +50,7 @@ def from_particles(layout: Layout, particles: Array, count: int, stream: Stream)
     values = Values()
     for name, rows in layout.spans.items():
         cells = particles[rows, :, 0]
-        if name in layout.sampled:
+        if name not in layout.vectors:
             values[name] = cells[0, chosen].astype(int)
         else:
             values[name] = _picked(cells.T, chosen, stream.uniform(count)[:, 0])
@@ -60,8 +62,8 @@ def as_particles(layout: Layout, values: Values) -> Array:
     particles = np.zeros((layout.width, layout.count))
     particles[0] = -math.log(layout.count)
     for name, rows in layout.spans.items():
-        if name in layout.sampled:
-            particles[rows] = values[name]
+        if name not in layout.vectors:
+            particles[rows] = values.get(name, 0)  # a trace may be unknown
         else:
             particles[rows.start + values[name], np.arange(layout.count)] = 1.0
     return particles

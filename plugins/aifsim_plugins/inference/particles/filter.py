@@ -14,12 +14,19 @@ from aifsim_plugins.inference.exact import Exact
 from aifsim_plugins.inference.joint import JointForecaster, Scope, weighed_scopes, with_ancestors
 from aifsim_plugins.inference.particles import drawing, step, weights
 from aifsim_plugins.inference.particles.backstop import backstop, independent_parts
-from aifsim_plugins.inference.particles.cloud import SEEDS, Cloud, Layout, Stage, streams
+from aifsim_plugins.inference.particles.cloud import (
+    SEEDS,
+    Cloud,
+    Layout,
+    Stage,
+    is_prior,
+    streams,
+    trace,
+)
 from aifsim_plugins.inference.particles.sampled import sampled_factors
 from aifsim_plugins.inference.particles.tally import Tally
 
 _CARRIED_STATES = 2**18  # of the joints that a plan carries in place of the particles
-_CLUSTER_STATES = 2**14  # of the joint from which a transition or a first value is learned
 _MISSED = math.log(100)  # particles that find only this share of the evidence have run out
 
 
@@ -33,7 +40,8 @@ class Particles(aifsim.Inference):
     Its error falls as 1/√count, whatever the model.
     """
 
-    trusted, smooth = True, False
+    trusted = True
+    smooth = False
     noted_rows = 3
     model: Model
 
@@ -48,8 +56,13 @@ class Particles(aifsim.Inference):
         self._parts = independent_parts(model)
         self._backstop = backstop(self._parts)
         rows = len(self._backstop.initial(model.numbers.array(np.zeros(1, int))))
-        sampled = sampled_factors(model, options.budget)
-        self.layout = layout = Layout(model, options.count, sampled, rows)
+        # Learning a move or a first value takes a whole joint, or else the particles' own pasts.
+        is_small = isinstance(self._backstop, Exact)
+        past = () if is_small else ("transition", "initial")
+        traced = {item.name: item.table for item in model.learned if item.kind in past}
+        self.counted = frozenset(traced)
+        sampled = sampled_factors(model, options.budget, (t.name for t in traced.values()))
+        self.layout = layout = Layout(model, options.count, sampled, traced, rows)
         if (cells := layout.width * layout.count) > aifsim.limits.PARTICLE_CELLS:
             raise aifsim.LimitError(
                 f"the particles would hold {toolkit.amount(cells)} numbers "
@@ -95,7 +108,8 @@ class Particles(aifsim.Inference):
         if isinstance(self._backstop, Exact):
             exact = np.where(known.impossible == 0, -known.notes["surprise"], 0.0)
             cloud.missed[...] = np.maximum(cloud.missed + exact - evidence, 0.0)
-            for lane in np.flatnonzero((cloud.missed > _MISSED) & (known.impossible == 0)):
+            run_out = (cloud.missed > _MISSED) & (known.impossible == 0)
+            for lane in np.flatnonzero(run_out).tolist():
                 self._redraw(cloud, lane, known.belief, self._backstop)
                 evidence[0, lane], size[0, lane] = exact[0, lane], self.layout.count
                 cloud.missed[0, lane], redrawn[0, lane] = 0.0, 1
@@ -104,7 +118,9 @@ class Particles(aifsim.Inference):
         notes = {"effective_size": size, "surprise": -evidence, "redrawn": redrawn}
         return Update(posterior, lost.astype(np.int32), notes)
 
-    def shortfall(self, belief: Array, readings: Array, actions: Array, numbers: Array) -> str | None:
+    def shortfall(
+        self, belief: Array, readings: Array, actions: Array, numbers: Array
+    ) -> str | None:
         known = self.layout.cloud(belief).backstop
         if np.any(self._backstop.update(known, readings, actions, numbers).impossible):
             return None
@@ -114,7 +130,7 @@ class Particles(aifsim.Inference):
         )
 
     def _advanced(self, belief: Array, columns: Array, actions: Array) -> list[Array]:
-        """The belief after its stage and the log likelihoods `columns`; ln Z; the effective size."""
+        """The belief after its stage and the sensors' `columns`; ln Z; the effective size."""
         layout, lanes = self.layout, belief.shape[1]
         old = layout.cloud(belief := np.ascontiguousarray(belief))
         if not (alike := old.stage[0] == old.stage[0, 0]).all():
@@ -160,8 +176,13 @@ class Particles(aifsim.Inference):
         return self._joints((factors,), belief)
 
     def cluster(self, factor: str) -> Scope:
-        part = self._parts.holder([factor]) or 0
-        return self._parts.clusters[part] if self._parts.sizes[part] <= _CLUSTER_STATES else (factor,)
+        return self._parts.clusters[self._parts.holder([factor]) or 0]
+
+    def expected_counts(self, belief: Array, name: str) -> Array:
+        table = self.layout.traced[name]
+        if is_prior(self.model, table):
+            return self.joint(belief, (trace(name),))[1:]
+        return self.joint(belief, (trace(name), table.name))[table.variable.size :]
 
     def stand_in(self) -> aifsim.Inference:
         """Where the joint is small, plans start from the particles' estimate of it."""
@@ -175,7 +196,9 @@ class Particles(aifsim.Inference):
         forest = Forest(model, clusters, linked=False)
         inherited = self.keeps(Particles, "predict", "marginals", "joint")
         if inherited and sum(forest.sizes) <= _CARRIED_STATES:
-            return JointForecaster(forest, question, lambda belief: [self._joints(clusters, belief)])
+            return JointForecaster(
+                forest, question, lambda belief: [self._joints(clusters, belief)]
+            )
 
         def predict(belief: Array, actions: Array, numbers: Array) -> Array:
             return self._settled(self.predict(belief, actions, numbers))
@@ -190,7 +213,7 @@ class Particles(aifsim.Inference):
         else:
             old = other.layout.cloud(belief := other._settled(belief))
             new.backstop[...] = self._backstop.adopt(old.backstop, other._backstop)
-            if (other.layout.count, other.layout.sampled) == (self.layout.count, self.layout.sampled):
+            if self.layout.is_like(other.layout):
                 new.particles[...], new.missed[...] = old.particles, old.missed
                 return adopted
         for lane in range(belief.shape[1]):

@@ -6,6 +6,7 @@ exact posterior (Rao-Blackwellisation, after Doucet, de Freitas, Murphy and Russ
 
 import collections
 import math
+from collections.abc import Iterable
 
 from aifsim.toolkit import Model, Table
 
@@ -23,12 +24,15 @@ def _is_costly(move: Table) -> bool:
     return tests + move.size * move.width > _MOVE_TERMS
 
 
-def sampled_factors(model: Model, budget: int) -> frozenset[str]:
-    """Few factors that leave the rest independent, small and cheap; and at least one."""
+def sampled_factors(model: Model, budget: int, wanted: Iterable[str]) -> frozenset[str]:
+    """The `wanted` factors, and few more that leave the rest independent, small and cheap."""
     sizes = {factor.name: factor.size for factor in model.factors}
     moves = {name: model.tables[name] for name in sizes}
-    sampled = {name for name in sizes if sizes[name] > budget or _is_costly(moves[name])}
-    sampled |= {parent for name in sizes for parent in moves[name].reads("factor") if parent != name}
+    sampled = {*wanted}
+    sampled |= {name for name in sizes if sizes[name] > budget or _is_costly(moves[name])}
+    sampled |= {
+        parent for name in sizes for parent in moves[name].reads("factor") if parent != name
+    }
     ties: list[set[str]] = []
     for sensor in (model.tables[modality.name] for modality in model.modalities):
         if has_small_pieces(sensor):
@@ -39,6 +43,6 @@ def sampled_factors(model: Model, budget: int) -> frozenset[str]:
     while ties := [left for tie in ties if len(left := tie - sampled) > 1]:
         tied = collections.Counter(name for tie in ties for name in tie)
         sampled.add(max(sizes, key=lambda n: (tied[n], not moves[n].is_static, -sizes[n])))
-    if sizes and not sampled:
+    if sizes and not sampled:  # it is to be a particle filter on any model
         sampled.add(max(sizes, key=lambda name: (not moves[name].is_static, sizes[name])))
     return frozenset(sampled)

@@ -7,15 +7,17 @@ With x the sampled factors, bₖ the vector of each other factor, and o the read
     w'  = w · Πₙ Zₙ · Πₖ Zₖ · the other sensors at x'
 """
 
+import collections
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from aifsim import Circuit
-from aifsim.toolkit import Model, Program, Ring, Rows, Table, Variable
+from aifsim.toolkit import Model, Program, Ring, Rows, Table
 from aifsim_plugins.inference.mean_field import predicted
-from aifsim_plugins.inference.particles.cloud import Layout, Stage
+from aifsim_plugins.inference.particles.cloud import Layout, Stage, is_prior, trace
 from aifsim_plugins.inference.particles.sampled import has_small_pieces
 
 _GUIDED_CELLS = 2**22  # a larger table is not written out to guide a draw
@@ -38,34 +40,48 @@ def compile_columns(model: Model) -> Program:
     return circuit.compile([circuit.join(scaled)], [circuit.join(scales).sum()])
 
 
-def _at(logs: Rows, axes: tuple[Variable, ...], values: Mapping[str, Rows]) -> Rows:
-    """`logs` at the `values` of some of its `axes`. The others stay."""
-    known = [k for k, axis in enumerate(axes) if axis.name in values]
-    free = [k for k in range(len(axes)) if k not in known]
-    if not known:
-        return logs
-    cells = logs.transpose(*known, *free).reshape(-1, *(axes[k].size for k in free))
-    return logs.circuit.lookup(cells, case([axes[k] for k in known], values))
+def case(names: Sequence[str], sizes: Sequence[int], values: Mapping[str, Rows]) -> Rows:
+    """The number of the combination of the named `values`, the last changing fastest."""
+    strides = np.array([math.prod(sizes[k + 1 :]) for k in range(len(sizes))], float)
+    circuit = values[names[0]].circuit
+    return circuit.dot(circuit.join([values[name] for name in names]), strides)
 
 
-def case(variables: list[Variable], values: Mapping[str, Rows]) -> Rows:
-    """The number of the combination of `values`, with the last of `variables` changing fastest."""
-    strides = [math.prod(v.size for v in variables[k + 1 :]) for k in range(len(variables))]
-    indices = [values[variable.name] for variable in variables]
-    return indices[0].circuit.dot(indices[0].circuit.join(indices), np.array(strides, float))
+class _Piece(NamedTuple):
+    """A part of a sensor's log likelihood, with an axis for each of the parents `names`."""
 
+    logs: Rows
+    names: tuple[str, ...]
+    controls: Mapping[str, Rows]
 
-def _acted(model: Model, actions: Mapping[str, Rows], uniforms: Rows) -> dict[str, Rows]:
-    """`actions`, with any label in place of a missing one."""
-    return {
-        c.name: (actions[c.name] < 0.0).choose((uniform * float(c.size)).floor(), actions[c.name])
-        for c, uniform in zip(model.controls, uniforms, strict=True)
-    }
+    def at(self, values: Mapping[str, Rows]) -> Rows:
+        """At the controls, and the factors that have `values`. Any other keeps its axis."""
+        values = {**values, **self.controls}
+        known = [axis for axis, name in enumerate(self.names) if name in values]
+        if not known:
+            return self.logs
+        logs = self.logs.transpose(*known, *(k for k in range(len(self.names)) if k not in known))
+        index = case([self.names[axis] for axis in known], logs.shape[: len(known)], values)
+        return logs.circuit.lookup(logs.reshape(-1, *logs.shape[len(known) :]), index)
 
 
 def guesses(model: Model) -> int:
     """The random numbers that stand in for missing actions: the move's, then each sensor's."""
     return len(model.controls) * (1 + sum(bool(t.reads("control")) for t in _sensors(model)))
+
+
+def _acted(model: Model, actions: Mapping[str, Rows], uniforms: Iterator[Rows]) -> dict[str, Rows]:
+    """`actions`, with any label in place of a missing one."""
+    guessed = {c.name: (next(uniforms) * float(c.size)).floor() for c in model.controls}
+    return {name: (index < 0.0).choose(guessed[name], index) for name, index in actions.items()}
+
+
+def _moved(table: Table, own: Rows, values: Mapping[str, Rows], numbers: Rows) -> Rows:
+    """The next vector of a factor whose present one is `own`, at its other parents' `values`."""
+    others = [parent for parent in table.tree.reads if parent.name in values]
+    known = {p.name: values[p.name].equals(np.arange(float(p.size))) for p in others}
+    vector = predicted(table, known | {table.name: own}, numbers)
+    return vector / vector.sum()
 
 
 def compile_step(layout: Layout, stage: Stage, budget: int) -> Program:
@@ -81,58 +97,50 @@ def compile_step(layout: Layout, stage: Stage, budget: int) -> Program:
     actions = model.indices(circuit, model.controls)
     sampled = [factor.name for factor in model.factors if factor.name in layout.sampled]
     draws = dict(zip(sampled, circuit.input(len(sampled)), strict=True))
-    spare = circuit.input(guesses(model))
-    guessed = iter(spare.reshape(-1, len(model.controls)) if model.controls else [spare])
-    before = {name: old[name] for name in sampled} | _acted(model, applied, next(guessed))
+    spare = iter(circuit.input(guesses(model)))
+    before = {name: old[name] for name in sampled} | _acted(model, applied, spare)
 
-    # First what the readings have no say in. `open_` has the vectors that wait for them.
-    values, open_ = dict[str, Rows](), dict[str, Rows]()
-    for name in sorted(old, key=lambda name: name not in draws):
+    # First what the readings have no say in. The `priors` wait for them, the sampled ones first.
+    values, priors = dict[str, Rows](), dict[str, Rows]()
+    for name in (*sampled, *sorted(layout.vectors)):
         table = (model.priors if stage == Stage.START else model.tables)[name]
         size = table.variable.size
         if stage == Stage.SETTLED:
-            (values if name in draws else open_)[name] = old[name]
+            (values if name in draws else priors)[name] = old[name]
         elif name not in draws:
-            open_[name] = _moved(table, old[name], before, numbers)
+            priors[name] = _moved(table, old[name], before, numbers)
         elif stage == Stage.START or (size <= budget and table.size * size <= _GUIDED_CELLS):
-            open_[name] = table.at(before, numbers)
+            priors[name] = table.at(before, numbers)
         else:
             values[name] = table.draw(before, numbers, draws[name])
 
-    # Each piece of a sensor counts with the last of its factors to be settled.
-    order = {name: position for position, name in enumerate(open_)}
-    pieces: dict[str | None, list[tuple[Rows, tuple[Variable, ...], dict[str, Rows]]]] = {}
-    walked = []
+    # A piece of a sensor counts with the last of its factors that waits.
+    order = {name: position for position, name in enumerate(priors)}
+    pieces, walked = collections.defaultdict(list), []
     for sensor, column in zip(_sensors(model), columns, strict=True):
-        controls = _acted(model, actions, next(guessed)) if sensor.reads("control") else {}
+        controls = _acted(model, actions, spare) if sensor.reads("control") else {}
         if not has_small_pieces(sensor):
             walked.append((sensor, column, controls))
             continue
         for piece in sensor.tree.pieces:
             last = max(order.keys() & piece.factors, key=order.__getitem__, default=None)
             logs = circuit.join([column, 0.0])[piece.leaves]
-            pieces.setdefault(last, []).append((logs, piece.scope, controls))
+            pieces[last].append(_Piece(logs, piece.names, controls))
 
-    def sensed(name: str | None) -> list[Rows]:
-        return [_at(logs, axes, values | controls) for logs, axes, controls in pieces.get(name, ())]
-
-    gains, vectors = [weight, *sensed(None)], {}
-    for name, vector in open_.items():
-        if logs := sensed(name):
-            vector, gain = circuit.stack([vector.log(), *logs]).transpose().sum().softmax()
+    gains, new = [weight, *(each.at(values) for each in pieces[None])], dict(old)
+    for name, vector in priors.items():
+        if sensed := [each.at(values) for each in pieces[name]]:
+            vector, gain = circuit.stack([vector.log(), *sensed]).transpose().sum().softmax()
             gains.append(gain)
         if name in draws:
             values[name] = vector.sample(draws[name])
         else:
-            vectors[name] = vector
+            new[name] = vector
     for sensor, column, controls in walked:
         gains.append(circuit.lookup(column, sensor.tree.walk(circuit, values | controls)))
-    return circuit.compile([circuit.join(gains).sum(), *((values | vectors)[n] for n in old)])
-
-
-def _moved(table: Table, own: Rows, values: Mapping[str, Rows], numbers: Rows) -> Rows:
-    """The next vector of a factor whose present one is `own`, at its other parents' `values`."""
-    others = [parent for parent in table.tree.reads if parent.name in values]
-    known = {p.name: values[p.name].equals(np.arange(float(p.size))) for p in others}
-    vector = predicted(table, known | {table.name: own}, numbers)
-    return vector / vector.sum()
+    for name, table in layout.traced.items():
+        if stage == Stage.START and is_prior(model, table):
+            new[trace(name)] = values[table.name] + 1.0
+        elif stage == Stage.MOVE and not is_prior(model, table):
+            new[trace(name)] = table.tree.walk(circuit, before) + 1.0
+    return circuit.compile([circuit.join(gains).sum(), *(new | values).values()])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from aifsim import Circuit, toolkit
-from aifsim.toolkit import Array, Tensor, Variable
+from aifsim.toolkit import Array, Tensor
 from aifsim_plugins.inference.joint import Scope
 from aifsim_plugins.inference.particles.cloud import Layout, total
 from aifsim_plugins.inference.particles.step import case
@@ -20,15 +20,16 @@ class _Shares:
     The share is its weight times the product of its vectors, over each of the `rests`.
     """
 
-    def __init__(self, layout: Layout, sampled: list[Variable], rests: list[Scope]) -> None:
+    def __init__(self, layout: Layout, sampled: Scope, rests: list[Scope]) -> None:
         weight, held = layout.read(circuit := Circuit())
         shares = []
         for rest in rests:
             parts = [Tensor.of(circuit, weight.exp(), ())]
             parts += [Tensor.of(circuit, held[name], [name]) for name in rest]
             shares.append(toolkit.Elimination(parts, rest).result.rows(rest))
-        self.cases, self.rows = math.prod(v.size for v in sampled), sum(s.ids.size for s in shares)
-        index = case(sampled, held) if sampled else circuit.rows(0.0)
+        sizes = [layout.sizes[name] for name in sampled]
+        self.cases, self.rows = math.prod(sizes), sum(share.ids.size for share in shares)
+        index = case(sampled, sizes, held) if sampled else circuit.rows(0.0)
         self._program = circuit.compile(shares, [index], integers=[1])
 
     def __call__(self, particles: Array) -> Array:
@@ -51,22 +52,26 @@ class _Shares:
         size = self.cases * lanes
         bins = (cases.reshape(count, lanes) * np.intp(lanes) + np.arange(lanes)).ravel()
         bins = bins + np.arange(0, self.rows * size, size)[:, None]
-        return np.bincount(bins.ravel(), shares.ravel(), self.rows * size).reshape(-1, self.cases, lanes)
+        return np.bincount(bins.ravel(), shares.ravel(), self.rows * size).reshape(
+            -1, self.cases, lanes
+        )
 
 
 class Tally:
-    """(row, particle, lane) particles -> the (case, lane) joints over `scopes`, one after another"""
+    """(row, particle, lane) particles -> the (case, lane) joints over `scopes`, stacked"""
 
     def __init__(self, layout: Layout, scopes: Sequence[Scope]) -> None:
-        variables, alike = layout.model.variables, dict[Scope, list[int]]()
+        alike = dict[Scope, list[int]]()
         for position, scope in enumerate(scopes):
-            alike.setdefault(tuple(n for n in scope if n in layout.sampled), []).append(position)
+            alike.setdefault(tuple(n for n in scope if n not in layout.vectors), []).append(
+                position
+            )
         self._shares, self._places, start = [], [np.empty(0, np.intp)] * len(scopes), 0
         for sampled, positions in alike.items():
             rests = [tuple(n for n in scopes[k] if n not in sampled) for k in positions]
-            self._shares.append(_Shares(layout, [variables[name] for name in sampled], rests))
+            self._shares.append(_Shares(layout, sampled, rests))
             for position, rest in zip(positions, rests, strict=True):
-                shape = [variables[name].size for name in rest + sampled]
+                shape = [layout.sizes[name] for name in rest + sampled]
                 cells = np.arange(start, start := start + math.prod(shape)).reshape(shape)
                 axes = [(rest + sampled).index(name) for name in scopes[position]]
                 self._places[position] = cells.transpose(axes).ravel()
