@@ -192,6 +192,57 @@ def test_a_missed_action_moves_all_factors_by_the_same_guess(large):
     close(node["beliefs"]["b"][0, :, 1], [0, 8 / 9, 0], 0.03)
 
 
+def corridor(changes):
+    """A place and a lamp, with a number and a label that each read both."""
+    stays = {"depends_on": ["x"], "rules": [{"then": {"=x": 0.6, "*": "rest"}}]}
+    reads = {"depends_on": ["x", "lamp"]}
+    document = {
+        "controls": {"switch": bit()},
+        "factors": {
+            "x": {"values": "range(4)", **stays},
+            "lamp": bit(depends_on=["switch"], table=[[0.8, 0.2], [0.3, 0.7]]),
+        },
+        "modalities": {
+            "range": {
+                "type": "number",
+                "rules": [{"then": {"mean": "2 * x + lamp", "sd": 0.7}}],
+                "utility": "-abs(range - 4)",
+                **reads,
+            },
+            "door": bit(**reads, rules=[{"then": {"=(x + lamp) % 2": 0.8, "*": "rest"}}]),
+        },
+    }
+    return aifsim.load(document, changes)
+
+
+@pytest.mark.parametrize("soft", ["likelihood", "expected-log"])
+def test_numbers_weights_and_outliers(small_or_large, soft):
+    found, exact = (
+        aifsim.Agent(corridor({"agent.inference": each, "modalities.door.soft": soft}))
+        for each in (particles(), "exact")
+    )
+    ticks = [{"range": 2.4}, {"door": {0: 0.9, 1: 0.2}}, {"range": 3.3, "door": 1}]
+    for readings in [*ticks, {"range": 707.0}, {"range": -1e12}, {"door": {0: 2, 1: 5}}]:
+        exact.step(readings)
+        found.step(readings)
+        for group in ("beliefs", "decisions"):
+            for name, expected in getattr(exact, group).items():
+                close(getattr(found, group)[name], expected, 0.03)
+
+
+@pytest.mark.parametrize("planner", ["exhaustive", "sophisticated"])
+def test_a_search_imagines_numbers(any_size, planner):
+    loaded = corridor({"agent.planner": {"use": planner, "horizon": 2}})
+    assert_decides_as_exact(loaded, 0.03, ticks=2)
+
+
+def test_the_ghosts_are_tracked_past_the_size_of_exact():
+    with pytest.raises(aifsim.LimitError, match='"particles"'):
+        aifsim.Agent(spec("ghosts", {"agent.inference": "exact"}))
+    metrics = aifsim.run(spec("ghosts", {"agent.inference.count": 200}), runs=2)["main/metrics"]
+    assert metrics["tracking.ghost_red"].mean() > 8 / 64
+
+
 def test_infer_filters_and_predicts():
     days = pandas.DataFrame({"umbrella": ["yes", None, "no", "yes"], "town": list("aabb")})
     for task in ("filter", "predict"):

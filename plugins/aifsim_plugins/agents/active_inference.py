@@ -30,7 +30,7 @@ class ActiveInference(aifsim.AgentPlugin):
     """Updates a belief by Bayes' rule, learns, and weighs actions by expected free energy."""
 
     kinds = ("dynamic", "gaussian")
-    replayable = trusted = True
+    replayable = trusted = takes_any_reading = True
 
     @attrs.frozen
     class Options:
@@ -74,7 +74,8 @@ class ActiveInference(aifsim.AgentPlugin):
             own = attrs.evolve(batch, numbers=state.get("numbers", batch.numbers), notes=notes)
             root = self._for_planner(belief)
             if self._restricts:
-                own.allowed = state["legal"] = self.planner.legal(root, readings, own)
+                labels = readings[: len(self.model.modalities)]
+                own.allowed = state["legal"] = self.planner.legal(root, labels, own)
             with idle_where(batch.last):
                 decision = self.planner.plan(root, own)
             notes = own.notes

@@ -42,15 +42,19 @@ class DiscreteUpdater:
         self.inference = inference.build(model.inferred)
         self._learner: Learner | None = None
         self.stand_in = self.inference.stand_in()
-        own = len(model.modalities)
-        if (ending := model.ending) and len(ending.model.modalities) > own:
+        if len(model.inferred.no_readings) > len(model.modalities):
+            none = model.no_readings
 
             def padded(
                 update: Callable[..., Update], belief: Array, readings: Array, *rest: Array
             ) -> Update:
-                """Callers may give the spec's own readings alone."""
-                given = ending.padded(readings)[0] if len(readings) == own else readings
-                return update(belief, given, *rest)
+                """Callers may leave out the weights, and what tells of a trial's end."""
+                if len(readings) < len(none):
+                    more = none[len(readings) :].repeat(readings.shape[1], axis=1)
+                    readings = np.vstack([readings, more])
+                if model.ending and len(readings) < len(model.inferred.no_readings):
+                    (readings,) = model.ending.padded(readings)
+                return update(belief, readings, *rest)
 
             for each in {self.inference, self.stand_in}:
                 vars(each)["update"] = functools.partial(padded, each.update)
@@ -126,9 +130,8 @@ class DiscreteUpdater:
         prior, readings, actions, numbers = _in_lane(lane, *given)
         if cause := self.inference.shortfall(prior, readings, actions, numbers):
             raise toolkit.ImpossibleReadingError(self._source, *batch.place(lane), cause)
-        seen = np.full_like(readings, -1)
-        for index in range(len(readings)):
-            seen[index] = readings[index]
+        for index in range(len(self._model.modalities)):
+            seen = self._model.up_to(readings[:, 0], index + 1)[:, None]
             tried = prior, seen, actions, numbers
             failed = np.any(self.inference.update(*tried).impossible)
             if failed and not self.inference.shortfall(*tried):

@@ -40,7 +40,7 @@ class Particles(aifsim.Inference):
     Its error falls as 1/√count, whatever the model.
     """
 
-    trusted = True
+    trusted = takes_any_reading = True
     smooth = False
     noted_rows = 3
     model: Model
