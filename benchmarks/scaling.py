@@ -31,6 +31,7 @@ def _draw() -> None:
     axes.loglog(sizes, seconds, "s--", color="black", label="pymdp (mean-field)")
     for name, sizes in ROOMS.items():
         ticks = [max(20, 500_000 // (2**n * n if name == "exact" else n**3)) for n in sizes]
+        ticks = [min(each, 300) for each in ticks] if name == "particles" else ticks
         seconds = [
             models.seconds_a_tick(models.apartment(n, agent_inference=name), 1, t)
             for n, t in zip(sizes, ticks, strict=True)
