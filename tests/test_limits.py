@@ -110,6 +110,7 @@ ROWS = {
     "LEAVES": "Cases",
     "TABLE_CELLS": "Numbers in a table",
     "JOINT_STATES": "Joint states of",
+    "PARTICLE_CELLS": "Numbers in the particles",
     "WORKING_CELLS": "Numbers alive",
     "ACTIONS": "Joint actions",
     "POLICIES": "Policies",

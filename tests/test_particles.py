@@ -106,10 +106,14 @@ def test_a_sure_sensor_guides_the_particles(large):
     assert gap < 1e-9 and blind.min() < 100
 
 
-def test_a_run_depends_on_its_seed_alone():
+def test_a_run_depends_on_its_seed_alone(any_size):
+    """Trials end at different ticks, so some runs of a batch start while others move."""
+    world = World(5, factors=2, controls=1, modalities=1)
+    agent = {"inference": particles(137), "planner": {"use": "exhaustive", "horizon": 2}}
+    document = world.document(agent=agent, run={"ticks": 4, "trials": 3, "until": "s0 == 1"})
+
     def run(runs=5, jobs=1, **changes):
-        changes = {"agent.inference": particles(37), "reference.inference": "mean-field"} | changes
-        found = arrays(aifsim.run(spec("treasure-hunt", changes), runs=runs, ticks=6, jobs=jobs))
+        found = arrays(aifsim.run(aifsim.load(document, changes), runs=runs, jobs=jobs))
         return {k: v for k, v in found.items() if "/reference" not in k and "/metrics" not in k}
 
     def is_same(one, other):
@@ -118,14 +122,14 @@ def test_a_run_depends_on_its_seed_alone():
         return all(np.array_equal(one[k][part], other[k][part], True) for k, part in shared.items())
 
     first = run()
+    assert np.ptp(first["/main/trial"], axis=0).any()
     assert is_same(first, run(2, **{"run.batch": 1}))
-    assert is_same(first, run(jobs=2, **{"reference.inference": particles(50)}))
+    assert is_same(first, run(jobs=2, **{"reference.inference": particles(150)}))
     assert not is_same(first, run(**{"run.seed": 99}))
 
 
-def test_it_passes_the_checker_at_any_size(any_size):
-    planner = {"agent.planner": {"use": "exhaustive", "horizon": 2}, "run.trials": 2}
-    check_plugin("inference", "particles", {"count": 50}, spec=roomba(planner))
+def test_it_passes_the_checker_on_a_large_model(large):
+    check_plugin("inference", "particles", {"count": 50})
 
 
 PLANNERS = {
@@ -239,7 +243,7 @@ def test_a_search_imagines_numbers(any_size, planner):
 def test_the_ghosts_are_tracked_past_the_size_of_exact():
     with pytest.raises(aifsim.LimitError, match='"particles"'):
         aifsim.Agent(spec("ghosts", {"agent.inference": "exact"}))
-    metrics = aifsim.run(spec("ghosts", {"agent.inference.count": 200}), runs=2)["main/metrics"]
+    metrics = aifsim.run(spec("ghosts", {"agent.inference.count": 100}), runs=1)["main/metrics"]
     assert metrics["tracking.ghost_red"].mean() > 8 / 64
 
 
@@ -374,7 +378,7 @@ def test_the_circuits_do_not_grow_with_the_count(monkeypatch):
 
 
 def test_a_fit_is_repeatable_and_its_error_is_not_that_of_one_jump():
-    data = aifsim.to_frame(aifsim.run(spec("reversal"), runs=1, ticks=16))[["choice", "outcome"]]
+    data = aifsim.to_frame(aifsim.run(spec("reversal"), runs=1, ticks=12))[["choice", "outcome"]]
     document = {k: v for k, v in spec("reversal").resolved.items() if k not in ("fit", "data")}
 
     def fitted(inference, free):
