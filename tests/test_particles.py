@@ -378,7 +378,7 @@ def test_the_circuits_do_not_grow_with_the_count(monkeypatch):
 
 
 def test_a_fit_is_repeatable_and_its_error_is_not_that_of_one_jump():
-    data = aifsim.to_frame(aifsim.run(spec("reversal"), runs=1, ticks=12))[["choice", "outcome"]]
+    data = aifsim.to_frame(aifsim.run(spec("reversal"), runs=1, ticks=16))[["choice", "outcome"]]
     document = {k: v for k, v in spec("reversal").resolved.items() if k not in ("fit", "data")}
 
     def fitted(inference, free):

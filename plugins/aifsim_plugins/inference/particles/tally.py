@@ -52,9 +52,8 @@ class _Shares:
         size = self.cases * lanes
         bins = (cases.reshape(count, lanes) * np.intp(lanes) + np.arange(lanes)).ravel()
         bins = bins + np.arange(0, self.rows * size, size)[:, None]
-        return np.bincount(bins.ravel(), shares.ravel(), self.rows * size).reshape(
-            -1, self.cases, lanes
-        )
+        sums = np.bincount(bins.ravel(), shares.ravel(), self.rows * size)
+        return sums.reshape(-1, self.cases, lanes)
 
 
 class Tally:
@@ -63,9 +62,8 @@ class Tally:
     def __init__(self, layout: Layout, scopes: Sequence[Scope]) -> None:
         alike = dict[Scope, list[int]]()
         for position, scope in enumerate(scopes):
-            alike.setdefault(tuple(n for n in scope if n not in layout.vectors), []).append(
-                position
-            )
+            sampled = tuple(name for name in scope if name not in layout.vectors)
+            alike.setdefault(sampled, []).append(position)
         self._shares, self._places, start = [], [np.empty(0, np.intp)] * len(scopes), 0
         for sampled, positions in alike.items():
             rests = [tuple(n for n in scopes[k] if n not in sampled) for k in positions]
