@@ -1,11 +1,19 @@
 """An elimination's joins and sums, in the words of a first course."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from aifsim.circuits.elimination import Elimination
 from aifsim.circuits.tensors import Tensor
 from aifsim.model.factor import title
 from aifsim.model.network import Network
+
+
+def preamble(intervened: Iterable[str], readings: Mapping[str, str]) -> list[str]:
+    """The steps that change the network first. `readings` names each soft variable's child."""
+    return [f"intervene on {name}: drop its table, and so its arrows in" for name in intervened] + [
+        f"weigh {name}: add an observed child, with P({child}=seen | {name}) ∝ the weights"
+        for name, child in readings.items()
+    ]
 
 
 def narrate(
@@ -30,7 +38,7 @@ def narrate(
         reads = network.tables[name].tree.reads if name in network.tables else ()
         sides[tensor] = [name], [parent.name for parent in reads]
     steps = []
-    if unused := [name for name in network.variables if name not in names]:
+    if unused := [name for name in network.tables if name not in names]:
         steps.append(f"leave out {', '.join(unused)}: neither asked about, seen, nor above those")
     for join in whole.joins:
         parts = [sides[part] for part in join.parts if part in sides]
