@@ -22,6 +22,7 @@ LEAVES = 120_000  # cases of one table written as rules
 IMPORTED_ROWS = 1_200_000  # of one table that a POMDP file is written out as
 TABLE_CELLS = 2**25  # numbers in one table
 JOINT_STATES = 2**24  # of a belief that is kept whole
+PARTICLE_CELLS = 2**26  # numbers in all the particles of one belief
 WORKING_CELLS = 2**27  # numbers alive at once in one computation: 1 GB
 SOLVED_CELLS = 2**24  # transitions, readings or values of a model that is solved
 QUADRATURE_CELLS = 2**24  # distinct normal distributions × nodes, of a modality that is planned for

@@ -109,6 +109,7 @@ class Plugin:
     # first tick is then taped, and the rest are replayed without Python.
     replayable: ClassVar[bool] = False
     trusted: ClassVar[bool] = False  # what it returns need not be checked at each call
+    smooth: ClassVar[bool] = True  # false if its results jump as fitted numbers change, by sampling
     # Of an agent, an inference plugin or a planner: whether a reading may be a number, or weights.
     takes_any_reading: ClassVar[bool] = False
     # Estimates for one run, by which batches are sized: working bytes, and rows of notes a tick.
@@ -264,6 +265,7 @@ class Inference(Plugin, abc.ABC):
     """Keeps beliefs. For a dynamic model a belief is a float array whose rows only it reads."""
 
     keeps_logs = False  # whether a belief is the joint, coded as `toolkit.UnderflowGuard` has it
+    counted: frozenset[str] = frozenset()  # the learned tables that have its `expected_counts`
 
     @abc.abstractmethod
     def initial(self, numbers: Array) -> Any:
@@ -302,6 +304,31 @@ class Inference(Plugin, abc.ABC):
         if type(other) is not type(self):
             raise DataError("this inference plugin cannot take over another's belief.")
         return belief
+
+    def seeded(self, belief: Any, batch: Batch) -> Any:
+        """The prior `belief` of a real tick of `batch`, with a seed for a plugin that samples.
+
+        It may write over `belief`. The other methods draw from what it puts there.
+        """
+        return belief
+
+    def shortfall(self, belief: Any, readings: Array, actions: Array, numbers: Array) -> str | None:
+        """The error's text if an `update` of one lane was `impossible` by the plugin's own limits.
+
+        `belief`, `readings`, `actions` and `numbers` are that update's. None blames the model.
+        """
+        return None
+
+    def expected_counts(self, belief: Any, name: str) -> Array:
+        """(leaf·value, lane): each cell's share in the posterior `belief`, for a table `counted`.
+
+        `name` is a factor's, for its last move; or NAME_initial, for its first value in the trial.
+        """
+        raise NotImplementedError
+
+    def stand_in(self) -> Inference:
+        """The plugin that planners work with. If it is another, it `adopt`s each real belief."""
+        return self
 
     # The rest treats the factors as independent. A plugin that knows better overrides `joint`
     # and `cluster`, and may override `forecaster` to plan faster.
