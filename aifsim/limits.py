@@ -19,6 +19,7 @@ FAMILY = 2_000  # members
 VARIABLES = 20_000
 PARENTS = 400  # that one case of a table reads
 LEAVES = 120_000  # cases of one table written as rules
+FUNCTION_CASES = 250_000  # for which a Python function is called, to give one table
 TABLE_CELLS = 2**25  # numbers in one table
 JOINT_STATES = 2**24  # of a belief that is kept whole
 WORKING_CELLS = 2**27  # numbers alive at once in one computation: 1 GB

@@ -22,16 +22,26 @@ from aifsim.results.labelling import assemble, description, provenance
 from aifsim.results.storage import save_results
 from aifsim.roles.interfaces import Progress
 from aifsim.simulation.sweeping import Grid
-from aifsim.spec.documents import plain
+from aifsim.spec.documents import is_labelled, plain
 from aifsim.spec.loading import Spec, SpecLike, load
+from aifsim.spec.overlays import parse_keys
 from aifsim.wording import amount
 
 
-def _read_grid(vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
+def _plain(spec: Spec, key: str, value: Any) -> Any:
+    if not (callable(value) or is_labelled(value)):
+        return plain(value, "vary", keys=(key,))
+    (keys, written), *others = spec.parsed({key: value})
+    if others or keys != parse_keys(key):
+        raise DataError(f"this table sets more than {key}, so it cannot be swept. Use scenarios.")
+    return written
+
+
+def _read_grid(spec: Spec, vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
     varied = {}
     for key, given in vary.items():
         alone = isinstance(given, str) or not isinstance(given, Iterable)
-        varied[key] = values = plain([given] if alone else list(given), "vary")
+        varied[key] = values = [_plain(spec, key, v) for v in ([given] if alone else given)]
         if not values or len(set(map(str, coordinate(values)))) < len(values):
             raise DataError(f"give {key} one or more values, each of them once.")
     if not varied:
@@ -53,7 +63,7 @@ def sweeping(
     progress: Progress,
 ) -> Iterator[xarray.DataTree]:
     """Yields a sweep's results to be saved. Its finished points are kept until that has worked."""
-    varied = _read_grid(vary)
+    varied = _read_grid(spec, vary)
     if out is not None:
         check_writable(out)
     grid = Grid(spec, varied, scenario)

@@ -5,7 +5,8 @@ import json
 import re
 import unicodedata
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, KeysView, Mapping, ValuesView
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import tomli
 
 from aifsim import limits
 from aifsim.errors import LimitError, SpecError
+from aifsim.model.factor import Factor
 from aifsim.roles.guard import blame
 from aifsim.roles.registry import Registration, Registry
 from aifsim.spec.entries import Entry, Text, key_path
@@ -21,6 +23,8 @@ from aifsim.spec.overlays import Document, overlay
 from aifsim.wording import listing, memory
 
 FORMAT = 1
+_TOML = {dict, list, str, int, float, bool}
+_LISTS = {"values", "for_each", "depends_on", "states", "controls", "readings"}  # keys of labels
 _SPEC_LINE = re.compile(rb"""(?m)^\W{0,80}(format|extends)["']?[ \t]*=""")
 
 
@@ -100,6 +104,18 @@ def read_document(path: Path, registry: Registry, chain: tuple[Path, ...] = ()) 
 def extended(
     document: Document, source: str, registry: Registry, chain: tuple[Path, ...] = ()
 ) -> Document:
+    return on_top(parent_of(document, source, registry, chain), document, source)
+
+
+def on_top(parent: Document, document: Document, source: str) -> Document:
+    changes = {key: value for key, value in document.items() if key != "extends"}
+    return overlay(parent, changes, source) if parent else changes
+
+
+def parent_of(
+    document: Document, source: str, registry: Registry, chain: tuple[Path, ...] = ()
+) -> Document:
+    """What it extends, which may be nothing."""
     spec = Entry(document, source)
     if spec["format"].value != FORMAT and (spec["format"] or not spec["extends"]):
         newer = isinstance(spec["format"].value, int) and spec["format"].value > FORMAT
@@ -108,7 +124,7 @@ def extended(
         )
         raise spec["format"].error(f"this version reads format {FORMAT}. {mend}")
     if not spec["extends"]:
-        return document
+        return {}
     parent = spec["extends"].path()
     if parent.resolve() in chain:
         cycle = " → ".join(path.name for path in (*chain[chain.index(parent.resolve()) :], parent))
@@ -119,37 +135,78 @@ def extended(
         )
     if not parent.is_file():
         raise spec["extends"].error(f"there is no file {parent}. The path is relative to the spec.")
-    changes = {key: value for key, value in document.items() if key != "extends"}
-    return overlay(read_document(parent, registry, chain), changes, source)
+    return read_document(parent, registry, chain)
 
 
-def plain(value: Any, source: str, folder: Path | None = None, keys: tuple[Any, ...] = ()) -> Any:
-    """A copy made of TOML's types alone. With `folder`, its strings remember that folder."""
+def is_labelled(value: Any) -> bool:
+    """Whether it is a DataArray, a DataFrame or a Series. Their libraries are slow to import."""
+    return hasattr(value, "ndim") and (hasattr(value, "dims") or hasattr(value, "index"))
+
+
+def _builtin(value: Any, keys: tuple[Any, ...]) -> Any:
+    """Away from any table. A labelled vector is a dict by label, unless it lists labels itself."""
+    if is_labelled(value) and value.ndim and (value.ndim == 1 or "parameters" in keys):
+        table = value.to_pandas() if hasattr(value, "dims") and value.ndim < 3 else value
+        if hasattr(table, "dims"):
+            return dict(zip(table[table.dims[0]].values.tolist(), table, strict=True))
+        is_list = type(table.index).__name__ == "RangeIndex" or not _LISTS.isdisjoint(keys[-2:])
+        rows = table.tolist() if table.ndim == 1 else [row for _, row in table.iterrows()]
+        return rows if is_list else dict(zip(table.index, rows, strict=True))
+    if hasattr(value, "__array__") and not (is_labelled(value) and value.ndim):
+        return np.asanyarray(value).tolist()
+    if isinstance(value, Path):
+        return str(value)
+    return float(value) if isinstance(value, Fraction) else value
+
+
+def plain(
+    value: Any,
+    source: str,
+    folder: Path | None = None,
+    keys: tuple[Any, ...] = (),
+    waits: Callable[[tuple[Any, ...]], bool] | None = None,
+) -> Any:
+    """A copy made of TOML's types alone. With `folder`, its strings remember that folder.
+
+    An array or a function is left for the caller, at the keys for which `waits` holds.
+    """
     if len(keys) > limits.NESTING:
         raise LimitError(
             f"{source}: {key_path(keys[:3])} nests deeper than the limit of {limits.NESTING}."
         )
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Path):
-        value = str(value)
+    if type(value) not in _TOML:
+        is_array = hasattr(value, "__array__") and np.ndim(value) > 0
+        if waits and (is_array or callable(value) or isinstance(value, Factor)) and waits(keys):
+            is_bare = is_array and not is_labelled(value)
+            return (
+                value.table
+                if isinstance(value, Factor)
+                else np.asanyarray(value)
+                if is_bare
+                else value
+            )
+        value = _builtin(value, keys)
     if isinstance(value, Mapping):
         return {
-            str(key): plain(item, source, folder, (*keys, str(key))) for key, item in value.items()
+            str(key): plain(item, source, folder, (*keys, str(key)), waits)
+            for key, item in value.items()
         }
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple | range | KeysView | ValuesView):
+        if isinstance(value, range) and value[limits.TABLE_CELLS :]:
+            cause = f"the range is past the limit of {limits.TABLE_CELLS:,} numbers."
+            raise LimitError(f"{source}: {key_path(keys)}: {cause}")
         if {*map(type, value)} <= {float, int}:
             return list(value)
-        return [plain(item, source, folder, (*keys, k)) for k, item in enumerate(value)]
+        return [plain(item, source, folder, (*keys, k), waits) for k, item in enumerate(value)]
     if isinstance(value, str) and folder and not isinstance(value, Text):
         text = Text(value)
         text.folder = folder
         return text
     if not isinstance(value, str | int | float):
-        cause = (
-            f"a spec has no use for {type(value).__name__} values. Put it in quotes, or leave it "
-            "out."
-        )
+        mend = "Put it in quotes, or leave it out."
+        if callable(value) or is_labelled(value):
+            mend = "Give a number, a list or an expression; only a table may be one of these."
+        cause = f"a spec has no use for {type(value).__name__} values here. {mend}"
         raise SpecError(f"{source}: {key_path(keys)}: {cause}")
     return value
 

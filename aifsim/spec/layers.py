@@ -63,6 +63,13 @@ class Layers:
         except Error:
             return None
 
+    def members(self, keys: Keys) -> set[str]:
+        """The names of a family's members; none if they cannot be told."""
+        try:
+            return {*map("_".join, members(self._entry({"for_each": self.get(*keys, "for_each")})))}
+        except Error:
+            return set()
+
     def layout(self, keys: Keys) -> Layout:
         """Of a variable, a reward or a family; or of a member, at SECTION.NAME.members.MEMBER."""
         said = {

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from aifsim.errors import Notice, SpecError
 from aifsim.roles.registry import Registry, registry
-from aifsim.spec.documents import extended, plain, read_document, to_toml
+from aifsim.spec.documents import on_top, parent_of, read_document, to_toml
 from aifsim.spec.entries import Entry, key_path
 from aifsim.spec.options import option_fields
 from aifsim.spec.overlays import (
@@ -29,6 +29,7 @@ from aifsim.spec.overlays import (
     overlay,
     parse_keys,
 )
+from aifsim.spec.python.tabulating import Tabulating
 from aifsim.spec.restating import with_scenarios
 from aifsim.spec.scenario import Scenario, kind_of, read_scenario, role_entry
 from aifsim.spec.variables import check_name
@@ -186,6 +187,12 @@ class Spec:
         names = [names] if isinstance(names, str) else names
         return [self.scenario(name) for name in dict.fromkeys(names or self.scenarios)]
 
+    def parsed(self, overrides: Overrides) -> list[Override]:
+        """Further `overrides` as (keys, value) pairs, with each value as a file would hold it."""
+        tabulating = Tabulating([nested(*override) for override in self.overrides])
+        tabulating.under(self.original)
+        return _parse(overrides, tabulating)
+
     def with_overrides(self, overrides: Overrides, only: Sequence[str] = ()) -> Spec:
         """This spec with further `overrides`, which map dotted keys to values.
 
@@ -193,7 +200,7 @@ class Spec:
         """
         if not overrides:
             return self
-        new = _parse(overrides)
+        new = self.parsed(overrides)
         # A parameter that is set again and again, as a live agent's goal is, is kept once.
         again = {k for k, v in new if k[0] == "parameters" and not isinstance(v, dict)}
         changes = [o for o in self.overrides if o[0] not in again] + new
@@ -255,15 +262,24 @@ def _by_option(keys: Keys, value: Any) -> list[Override]:
     return [part for key, item in value.items() for part in _by_option((*keys, key), item)]
 
 
-def _parse(overrides: Overrides) -> list[Override]:
-    parsed = [
-        (parse_keys(key), plain(value, "overrides", Path.cwd(), (key,)))
-        for key, value in (overrides.items() if isinstance(overrides, Mapping) else overrides)
-    ]
-    for keys, _ in parsed:
-        if keys[0] in ("extends", "format"):
+def _parse(overrides: Overrides, tabulating: Tabulating) -> list[Override]:
+    """`tabulating` has the spec that they lie on, and finishes its tables too."""
+    changes = []
+    for key, value in overrides.items() if isinstance(overrides, Mapping) else overrides:
+        if (keys := parse_keys(key))[0] in ("extends", "format"):
             raise SpecError(f"overrides: {keys[0]} can be set only in the spec itself.")
-    return [part for override in parsed for part in _by_option(*override)]
+        changes.append((keys, tabulating.add(nested(keys, value), "overrides", is_override=True)))
+    tabulating.finish()
+    return [part for keys, change in changes for part in _by_option(*_override(keys, change))]
+
+
+def _override(keys: Keys, change: Any) -> Override:
+    """With fewer keys, if writing a table has also set something beside it."""
+    for cut, key in enumerate(keys):
+        if [*change] != [key]:
+            return keys[:cut], change
+        change = change[key]
+    return keys, change
 
 
 SpecLike: TypeAlias = Spec | str | os.PathLike[str] | Mapping[str, Any]
@@ -277,17 +293,20 @@ def load(
     """Reads and checks a spec, and returns a `Spec`.
 
     `source` is a TOML file, a file in an imported format, a dict, or a `Spec`. `overrides` maps
-    dotted keys to values, or lists such pairs. `plugins` are Python files, which are run.
+    dotted keys to values, or lists such pairs. `plugins` are Python files, which are run. In a dict
+    or an override, a table may be an array, a DataArray, a DataFrame, a Series or a function of its
+    parents' labels, as docs/python.md describes.
     """
     if isinstance(source, Spec):
         if plugins := list(plugins):
             found = registry([*source.registry.files, *plugins])
             source = Spec(source.original, source.source, found, source.overrides)
         return source.with_overrides(overrides or {})
-    found = registry(plugins)
-    if isinstance(source, Mapping):
-        name = "spec"
-        document = extended(plain({"format": 1, **source}, "spec", Path.cwd()), "spec", found)
-    else:
-        name, document = os.fspath(source), read_document(Path(source), found)
-    return Spec(document, name, found, _parse(overrides or {}))
+    found, tabulating = registry(plugins), Tabulating()
+    if not isinstance(source, Mapping):
+        tabulating.under(document := read_document(Path(source), found))
+        return Spec(document, os.fspath(source), found, _parse(overrides or {}, tabulating))
+    document = tabulating.add({"format": 1, **source}, "spec")
+    tabulating.under(parent := parent_of(document, "spec", found))
+    changes = _parse(overrides or {}, tabulating)
+    return Spec(on_top(parent, document, "spec"), "spec", found, changes)

@@ -17,8 +17,8 @@ from aifsim.spec.entries import Entry
 Labels: TypeAlias = tuple[str, ...] | None
 
 # Setting one of these drops the other.
-_RIVALS = {"table": "rules", "rules": "table", "preference": "utility", "utility": "preference"}
-_RIVALS |= {"values": "type", "type": "values"}
+RIVALS = {"table": "rules", "rules": "table", "preference": "utility", "utility": "preference"}
+RIVALS |= {"values": "type", "type": "values"}
 
 
 @attrs.frozen(slots=False)
@@ -43,7 +43,7 @@ def merge_variable(
     With `plain` its table holds numbers, and not distributions.
     """
     changes = new.table()
-    dropped = {_RIVALS.get(key) for key in changes}
+    dropped = {RIVALS.get(key) for key in changes}
     merged = {key: value for key, value in old.items() if key not in dropped}
     merged |= new.value
     same_parents = before.depends_on == after.depends_on
@@ -108,7 +108,7 @@ def _rows(
 
 
 def _utility(old: dict[str, Any], new: Entry, before: Labels, after: Labels) -> Any:
-    before, after = (labels and tuple(map(_key, labels)) for labels in (before, after))
+    before, after = (labels and tuple(map(label_key, labels)) for labels in (before, after))
     listed = _is_by_tick(new.value)
     news = new.items() if listed else [new]
     if all(_names_all(entry.value, after) for entry in news):
@@ -132,8 +132,8 @@ def _names_all(scores: Any, labels: Labels) -> bool:
     return labels is not None and scores.keys() >= set(labels)
 
 
-def _key(label: str) -> str:
-    """A label as a key of a utility, where some text is syntax."""
+def label_key(label: str) -> str:
+    """A label as a key of a utility or a distribution, where some text is syntax."""
     return f"={label!r}" if label == "*" or label.startswith("=") else label
 
 

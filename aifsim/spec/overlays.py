@@ -15,7 +15,7 @@ from aifsim.spec.layers import DECLARING, Layers
 from aifsim.spec.layers import Document as Document
 from aifsim.spec.layers import Keys as Keys
 from aifsim.spec.layers import lookup as lookup
-from aifsim.spec.merging import by_label, merge_variable
+from aifsim.spec.merging import RIVALS, by_label, merge_variable
 
 TABLED = (*DECLARING, "rewards")
 
@@ -102,10 +102,34 @@ class _Merger:
         before, after = self.before.layout(keys), self.after.layout(keys)
         whole = self.whole and len(keys) == 2
         merged = merge_variable(old, new, before, after, whole=whole, plain=keys[0] == "rewards")
+        if hidden := self._hidden(old, new, keys):
+            changes = attrs.evolve(new, value=dict.fromkeys(old["members"], hidden))
+            old = old | {"members": self.merge(old["members"], changes, (*keys, "members"))}
+            merged["members"] = old["members"]
         for key in ("for_each", "members"):
             if new[key]:
                 merged[key] = self.merge(old.get(key), new[key], (*keys, key))
         return merged
+
+    def _hidden(self, old: Document, new: Entry, keys: Keys) -> Document:
+        """The changes to a family that would reach no member, since each has its own table."""
+        own = old.get("members")
+        if not (isinstance(own, dict) and own and self.before.members(keys) == own.keys()):
+            return {}
+
+        def replaces(said: Any, key: str) -> bool:
+            value = lookup(said, (key,))
+            if key == "table" and isinstance(value, dict):  # some rows may be the family's
+                first = self.before.layout(keys).axes[0]
+                return first is not None and value.keys() >= set(first)
+            return value is not None
+
+        return {
+            key: new[key].value
+            for key in ("table", "rules", "initial", "habit", "preference", "utility")
+            if new[key]
+            and all(replaces(s, key) or replaces(s, RIVALS.get(key, key)) for s in own.values())
+        }
 
     def _vector(self, old: Any, new: Entry) -> Any:
         if not isinstance(new.value, dict):

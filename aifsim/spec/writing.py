@@ -25,15 +25,20 @@ def written_row(row: Array, variable: Variable) -> Any:
     return row.tolist()
 
 
+def _single(cell: Any) -> Any:
+    cell = cell[()] if isinstance(cell, np.ndarray) else cell
+    return float(cell) if isinstance(cell, np.number) else cell
+
+
 def written_table(
     cells: Array, parents: Sequence[Variable], variable: Variable | None = None
 ) -> Any:
     """`cells` as a spec writes a table, nested by the labels of `parents`.
 
-    It goes down to rows over `variable`, or to single numbers if there is none.
+    It goes down to rows over `variable`, or to single cells if there is none.
     """
     if not parents:
-        return written_row(cells, variable) if variable else float(cells)
+        return written_row(cells, variable) if variable else _single(cells)
     pairs = zip(parents[0].labels, cells, strict=True)
     return {str(label): written_table(part, parents[1:], variable) for label, part in pairs}
 
