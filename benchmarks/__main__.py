@@ -20,6 +20,7 @@ GROUPS = (
     "networks",
     "sequences",
     "linear",
+    "rows",
     "solver",
     "fits",
     "groups",

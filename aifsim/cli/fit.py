@@ -22,7 +22,7 @@ from aifsim.cli.arguments import (
     SpecPath,
 )
 from aifsim.cli.display import progress_bars
-from aifsim.cli.outputs import show_and_save
+from aifsim.cli.outputs import save_rows, show_and_save
 from aifsim.errors import DataError
 
 
@@ -75,13 +75,14 @@ def fit(
     jobs: Jobs = None,
     cluster: Cluster = None,
     csv: Annotated[
-        Path | None, Option(metavar="F.csv", help="Save a row for each spec and subject.")
+        Path | None, Option(metavar="F.csv|.parquet", help="Save a row for each spec and subject.")
     ] = None,
     choices: Annotated[
-        Path | None, Option(metavar="F.csv", help="Save each choice's probability.")
+        Path | None, Option(metavar="F.csv|.parquet", help="Save each choice's probability.")
     ] = None,
     regressors: Annotated[
-        Path | None, Option(metavar="F.csv", help="Save your rows, with what the agent computed.")
+        Path | None,
+        Option(metavar="F.csv|.parquet", help="Save your rows, with what the agent computed."),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="F.nc", help="Save a group's posterior draws, for ArviZ.")
@@ -96,7 +97,6 @@ def fit(
     from aifsim.commands.fit import fit_models, refuse_without_group
     from aifsim.fitting.comparison import share_out
     from aifsim.fitting.predictive import check_simulations
-    from aifsim.results.rows import write_frame
 
     data, by = data or None, by or None
     inputs = [spec, *(data or ()), *(compare or ()), subjects]
@@ -153,9 +153,9 @@ def fit(
     result = found.fits[spec]
     show_and_save(
         found.print_json if as_json else found.print,
-        (csv, lambda path: write_frame(found.to_frame(), path)),
-        (choices, lambda path: write_frame(result.choices(), path)),
-        (regressors, lambda path: write_frame(result.regressors(jobs), path)),
+        (csv, lambda path: save_rows(found.to_frame(), path)),
+        (choices, lambda path: save_rows(result.choices(), path)),
+        (regressors, lambda path: save_rows(result.regressors(jobs), path)),
         (out, lambda path: aifsim.save_results(result.to_datatree(), path)),
         (report, found.report),
     )

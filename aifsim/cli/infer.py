@@ -9,7 +9,7 @@ import aifsim
 from aifsim.cli import arguments
 from aifsim.cli.arguments import By, DataPaths, Json, OneScenario, Order, Plugins, Sets, SpecPath
 from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say, say_missed
-from aifsim.cli.outputs import show_and_save
+from aifsim.cli.outputs import save_rows, show_and_save
 from aifsim.errors import DataError
 from aifsim.wording import number
 
@@ -92,12 +92,6 @@ def _show(result: Any, has_data: bool) -> None:
         say_missed(result.missed)
 
 
-def _save_rows(result: Any, path: Path) -> None:
-    from aifsim.results.rows import write_frame
-
-    write_frame(result.to_frame(), path)
-
-
 def _actions(given: list[str] | None, kind: str) -> dict[str, list[Any]]:
     read = arguments.value_of if kind == "gaussian" else str
     listed = arguments.pairs(given, "--action", "NAME=LABEL")
@@ -127,7 +121,7 @@ def infer(
     ] = None,
     iterations: Annotated[int, Option(metavar="N", help="The most steps of learning.")] = 200,
     out: Annotated[Path | None, Option(metavar="F.toml", help="Save the learned spec.")] = None,
-    csv: Annotated[Path | None, Option(metavar="F.csv", help="Save the rows.")] = None,
+    csv: Annotated[Path | None, Option(metavar="F.csv|.parquet", help="Save the rows.")] = None,
     sets: Sets = None,
     plugins: Plugins = None,
     as_json: Json = False,
@@ -157,5 +151,5 @@ def infer(
     show_and_save(
         lambda: print_json(_inferred_json(result)) if as_json else _show(result, bool(data)),
         (out, lambda path: result.spec.save(path) if result.spec else None),
-        (csv, lambda path: _save_rows(result, path)),
+        (csv, lambda path: save_rows(result.to_frame(), path)),
     )

@@ -3,9 +3,19 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from aifsim.cli.display import progress_bars
 from aifsim.errors import Error, OutputError
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def save_rows(frame: "pandas.DataFrame", path: Path) -> None:
+    from aifsim.results.row_files import write_frame  # Polars is slow to import
+
+    write_frame(frame, path)
 
 
 def show_and_save(

@@ -1,6 +1,5 @@
 """`aifsim query`"""
 
-import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -60,12 +59,12 @@ def _show_separation(apart: bool, as_json: bool) -> None:
 
 
 def _show_samples(frame: Any, as_json: bool) -> None:
-    from aifsim.results.rows import write_rows
+    from aifsim.results.row_files import csv_text
 
     if as_json:
         print_json({"samples": frame.to_dict("list")})
     else:
-        write_rows([frame], list(frame.columns), sys.stdout)
+        print(csv_text(frame), end="")
 
 
 def _show_explanation(best: Any, as_json: bool) -> None:

@@ -39,7 +39,7 @@ def run(
     jobs: Jobs = None,
     out: Out = None,
     csv: Annotated[
-        Path | None, Option(metavar="F.csv", help="Save a row for each run and tick.")
+        Path | None, Option(metavar="F.csv|.parquet", help="Save a row for each run and tick.")
     ] = None,
     report: Report = None,
     trained: Annotated[
@@ -85,7 +85,7 @@ def replay(
     jobs: Jobs = None,
     out: Out = None,
     csv: Annotated[
-        Path | None, Option(metavar="F.csv", help="Save a row for each subject and tick.")
+        Path | None, Option(metavar="F.csv|.parquet", help="Save a row for each subject and tick.")
     ] = None,
     sets: Sets = None,
     plugins: Plugins = None,
@@ -164,7 +164,7 @@ def sweep(
     cluster: Cluster = None,
     out: Out = None,
     csv: Annotated[
-        Path | None, Option(metavar="F.csv", help="Save a row for each point and run.")
+        Path | None, Option(metavar="F.csv|.parquet", help="Save a row for each point and run.")
     ] = None,
     report: Report = None,
     sets: Sets = None,

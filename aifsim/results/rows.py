@@ -1,57 +1,16 @@
-"""Results as tidy rows, and CSV files of them."""
+"""Results as tidy rows."""
 
-import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import pandas
 import xarray
 
-from aifsim.circuits.tape import Array
 from aifsim.errors import DataError
-from aifsim.files import replacing
 
-_ROWS = 50_000  # written at a time
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
-
-
-def as_text(label: Any) -> Any:
-    """Marks text that a spreadsheet would run as a formula."""
-    return (
-        f"'{label}" if isinstance(label, str) and label.lstrip(" ").startswith(_FORMULA) else label
-    )
-
-
-def _cells(column: Any) -> Array:
-    if not pandas.api.types.is_float_dtype(column):
-        codes, distinct = column.factorize()
-        texts = [str(as_text(cell)) for cell in distinct.tolist()]
-        return np.asarray(np.array([*texts, None], object)[codes])
-    return np.asarray(column.to_numpy(object, na_value=None))
-
-
-def write_rows(frames: Iterable[pandas.DataFrame], columns: list[str], file: TextIO) -> None:
-    """With the standard library's writer, which is faster than pandas'."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(as_text, columns))
-    for frame in frames:
-        for start in range(0, len(frame), _ROWS):
-            part = frame.iloc[start : start + _ROWS]
-            part = part if list(part.columns) == columns else part.reindex(columns=columns)
-            writer.writerows(
-                zip(*(_cells(column).tolist() for _, column in part.items()), strict=True)
-            )
-
-
-def _write_csv(frames: Iterable[pandas.DataFrame], columns: list[str], path: str | Path) -> None:
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        write_rows(frames, columns, file)
-
-
-def write_frame(frame: pandas.DataFrame, path: str | Path) -> None:
-    _write_csv([frame], list(frame.columns), path)
+_ROWS = 100_000  # written at a time
 
 
 def _labelled(
@@ -79,7 +38,9 @@ def _labelled(
 def _columns(name: str, node: xarray.DataTree, runs: slice) -> dict[str, Any]:
     numbers, ticks = node.dataset["run"].values[runs], node.sizes["tick"]
     columns: dict[str, Any] = {
-        "scenario": name,
+        "scenario": pandas.Categorical.from_codes(
+            np.zeros(len(numbers) * ticks, np.int8), pandas.Index([name])
+        ),
         "run": numbers.repeat(ticks),
         "tick": np.tile(np.arange(ticks), len(numbers)),
     }
@@ -96,18 +57,22 @@ def _columns(name: str, node: xarray.DataTree, runs: slice) -> dict[str, Any]:
     return columns
 
 
-def _frames(results: xarray.DataTree, most: int | None = None) -> Iterator[pandas.DataFrame]:
+def _blocks(results: xarray.DataTree, most: int | None = None) -> Iterator[dict[str, Any]]:
+    """The columns of a few runs at a time. With `most`, of only so many of each scenario."""
     for name, node in results.children.items():
         if "varied" in results.attrs:
             metrics = node.children["metrics"].to_dataset().to_dataframe().dropna(how="all")
-            yield pandas.concat({name: metrics}, names=["scenario"]).reset_index()
+            frame = pandas.concat({name: metrics}, names=["scenario"]).reset_index()
+            yield {str(heading): column for heading, column in frame.items()}
             continue
         if "tick" not in node.sizes:
             raise DataError("nothing was recorded by tick, so there are no rows. Check run.record.")
         step = most or max(1, _ROWS // node.sizes["tick"])
         for start in range(0, most or node.sizes["run"], step):
-            frame = pandas.DataFrame(_columns(name, node, slice(start, start + step)))
-            yield frame[frame["trial"] >= 0] if "trial" in frame else frame
+            columns = _columns(name, node, slice(start, start + step))
+            if "trial" in columns and not (lived := columns["trial"] >= 0).all():
+                columns = {heading: column[lived] for heading, column in columns.items()}
+            yield columns
 
 
 def to_frame(results: xarray.DataTree) -> pandas.DataFrame:
@@ -115,10 +80,13 @@ def to_frame(results: xarray.DataTree) -> pandas.DataFrame:
 
     A sweep has a row of metrics for each scenario, point and run.
     """
-    return pandas.concat(_frames(results), ignore_index=True)
+    frame = pandas.concat(map(pandas.DataFrame, _blocks(results)), ignore_index=True)
+    return frame.astype({"scenario": str})
 
 
 def save_csv(results: xarray.DataTree, path: str | Path) -> None:
-    """Writes the rows of `to_frame(results)` to the CSV file `path`."""
-    columns = dict.fromkeys(name for frame in _frames(results, 1) for name in frame.columns)
-    _write_csv(_frames(results), list(columns), path)
+    """Writes the rows of `to_frame(results)` to `path` as CSV, or as Parquet if it is .parquet."""
+    from aifsim.results.row_files import write_rows  # Polars is slow to import
+
+    headings = list(dict.fromkeys(heading for block in _blocks(results, 1) for heading in block))
+    write_rows(headings, (list(map(block.get, headings)) for block in _blocks(results)), path)
