@@ -25,11 +25,11 @@ def test_inference_by_hand():
     close(JOINT.reduce(season="winter", temperature="hot").normalise()[sun], 2 / 3)
     winter = JOINT.reduce(season="winter").eliminate("temperature").normalise()
     close([winter[sun], JOINT.eliminate("season", "temperature")[sun]], [0.5, 0.65])
-    assert str(winter).splitlines() == [
+    assert [" ".join(line.split()) for line in str(winter).splitlines() if "─" not in line] == [
         "P(weather | season=winter)",
-        "weather  p",
-        "sun      0.5",
-        "rain     0.5",
+        "weather p",
+        "sun 0.5",
+        "rain 0.5",
     ]
 
 

@@ -105,6 +105,8 @@ def test_the_table_is_on_the_parameters_own_scale(fit, capsys):
     table = fit.group.to_frame()
     close(table["mean"], [typical.mean(), members.std(axis=0).mean(), change.mean()], 0.002)
     low, high = np.quantile(change, [0.025, 0.975])
+    assert TERM in str(fit.group) and str(fit).startswith(str(fit.group))
+    assert f">{next(iter(fit.subjects))}<" in fit._repr_html_()
     Findings({"free.toml": fit}).print()
     printed = " ".join(capsys.readouterr().out.split())
     assert f"{TERM} {change.mean():+.1f} {low:+.1f} to {high:+.1f} > 0.99" in printed

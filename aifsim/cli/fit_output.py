@@ -10,55 +10,23 @@ import numpy as np
 import pandas
 
 import aifsim
-from aifsim.cli.display import fits_width, print_json, print_table, say
+from aifsim.cli.display import print_blocks, print_json, say
+from aifsim.display import Grid
 from aifsim.fitting import tables
+from aifsim.fitting.blocks import confusion_blocks, fit_blocks
 from aifsim.fitting.comparison import ModelRecovery, compare
 from aifsim.fitting.estimation import choices_made
 from aifsim.fitting.fits import Fit
 from aifsim.fitting.group.posterior import Group
-from aifsim.fitting.group.tables import convergence_note, group_notes, group_rows
 
 if TYPE_CHECKING:
     import xarray
 
     from aifsim.results.tables import Rows
 
-_SPARED = ("BIC", "choices", "missed", "log-likelihood")  # from a wide table, in this order
 
-
-def _print(rows: Rows, left: int = 1) -> None:
-    print_table(rows[0], rows[1:], left, folds=True)
-
-
-def _print_subjects(fit: Fit) -> None:
-    """In one table, if leaving out some scores makes room for the estimates."""
-    for count in range(len(_SPARED) + 1):
-        if fits_width(rows := tables.subject_rows(fit, _SPARED[:count])):
-            _print(rows)
-            if count:
-                say("--csv and --json have further scores.")
-            return
-    _print(tables.subject_rows(fit))
-
-
-def _print_fit(fit: Fit) -> None:
-    if fit.group:
-        say("The group, on each parameter's own scale")
-        _print(group_rows(fit.group), 2)
-        say(" ".join(group_notes(fit.group)))
-        say(convergence_note(fit.group))
-        say()
-    if fit.truth is not None:
-        say(f"Recovery from {len(fit.subjects):,} simulated subjects")
-        if fit.free:
-            _print(tables.recovery_rows(fit))
-    else:
-        _print_subjects(fit)
-        say(f"{tables.size_of_data(fit)}.")
-    if fit.group or (fit.free and fit.truth is None):
-        say(tables.priors_note(fit))
-    for sentence in (*tables.against_chance(fit), *tables.warnings(fit)):
-        say(sentence)
+def _print(rows: Rows) -> None:
+    print_blocks([Grid(rows, folds=True)])
 
 
 def _subjects_json(fit: Fit) -> dict[str, Any]:
@@ -118,7 +86,7 @@ class Findings:
         for path, fit in self.fits.items():
             if several:
                 say(path)
-            _print_fit(fit)
+            print_blocks(fit_blocks(fit, "--csv and --json have further scores."))
             if path in self.checks:
                 say()
                 say("Predictive check: the share of choices")
@@ -127,12 +95,7 @@ class Findings:
             if several:
                 say()
         if self.models:
-            say("Confusion: of each model's subjects, the share that each model explains best")
-            _print(tables.confusion_rows(self.models))
-            if any(fit.group for fit in self.fits.values()):
-                say()
-                say("On each model's whole group, the log Bayes factor against the best model")
-                _print(tables.bayes_factor_rows(self.models))
+            print_blocks(confusion_blocks(self.models))
         elif several:
             say("Comparison, the best evidence first")
             _print(tables.comparison_rows(self.fits))

@@ -9,7 +9,14 @@ from typer import Argument, Option
 import aifsim
 from aifsim.cli import arguments
 from aifsim.cli.arguments import Json, OneScenario, Plugins, Runs, Scenarios, Sets, SpecPath, Ticks
-from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
+from aifsim.cli.display import (
+    print_blocks,
+    print_frame,
+    print_json,
+    print_table,
+    progress_bars,
+    say,
+)
 from aifsim.wording import amount, duration, listing, memory
 
 _SHOWN_CELLS = 5000
@@ -105,10 +112,9 @@ def show(
         say(f"{table}, given {given}" if given else table)
         print_frame(frame, most=_SHOWN_CELLS // frame.shape[1])
     else:
-        from aifsim.model.describing import in_brief
+        from aifsim.model.describing import structure_grid
 
-        rows = [list(map(in_brief, row)) for row in frame.itertuples()]
-        print_table(["name", *frame.columns], rows, wrap=True)
+        print_blocks([structure_grid(frame)])
 
 
 def init(

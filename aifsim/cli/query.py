@@ -7,9 +7,9 @@ from typer import Argument, Option
 import aifsim
 from aifsim.cli import arguments
 from aifsim.cli.arguments import Json, OneScenario, Plugins, Seed, Sets, SpecPath
-from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
+from aifsim.cli.display import print_blocks, print_json, progress_bars, say
 from aifsim.errors import DataError
-from aifsim.wording import number, with_error
+from aifsim.networks import blocks
 
 
 def _joint_rows(joint: "aifsim.Factor") -> list[list[Any]]:
@@ -28,27 +28,6 @@ def _posterior_json(posterior: "aifsim.Posterior") -> dict[str, Any]:
     if posterior.steps:
         facts["steps"] = posterior.steps
     return facts
-
-
-def _print_posterior(posterior: "aifsim.Posterior") -> None:
-    for step in [*posterior.steps, ""] if posterior.steps else ():
-        say(step)
-    if joint := posterior.joint:
-        header, rows = [*joint.unconditioned, joint.title], _joint_rows(joint)
-    else:
-        header = ["variable", "label", "probability"]
-        rows = [[n, *cell] for n, cells in posterior.marginals.items() for cell in cells.items()]
-    errors = [error for cells in (posterior.errors or {}).values() for error in cells.ravel()]
-    for k, row in enumerate(rows):
-        row[-1] = with_error(row[-1], errors[k]) if errors else number(row[-1])
-    print_table(header, rows, left=len(header) - 1)
-    notes = [f"method {posterior.method}"]
-    if posterior.log_evidence is not None:
-        notes.append(f"log evidence {posterior.log_evidence:.6g}")
-    if posterior.effective_samples:
-        notes.append(f"effective sample size {posterior.effective_samples:,.0f}")
-    say()
-    say("; ".join(notes))
 
 
 def _show_separation(apart: bool, as_json: bool) -> None:
@@ -71,8 +50,7 @@ def _show_explanation(best: Any, as_json: bool) -> None:
     if as_json:
         print_json(best._asdict())
     else:
-        print_table(["variable", "label"], best.labels.items(), left=2)
-        say(f"probability {best.probability:.6g}, given the evidence")
+        print_blocks(blocks.explanation_blocks(best))
 
 
 def _show_decision(decision: Any, as_json: bool) -> None:
@@ -80,8 +58,7 @@ def _show_decision(decision: Any, as_json: bool) -> None:
     if as_json:
         print_json(decision._asdict() | {"utilities": table.reset_index().to_dict("records")})
     else:
-        print_frame(table)
-        say("best: " + ", ".join(f"{name} = {label}" for name, label in decision.action.items()))
+        print_blocks(blocks.decision_blocks(decision))
 
 
 def _refuse_idle(modes: dict[str, Any], options: dict[str, Any]) -> None:
@@ -170,4 +147,7 @@ def query(
             posterior = aifsim.query(
                 spec, variables, method=chosen, joint=joint, explain=explain, **asked
             )
-        print_json(_posterior_json(posterior)) if as_json else _print_posterior(posterior)
+        if as_json:
+            print_json(_posterior_json(posterior))
+        else:
+            print_blocks(blocks.posterior_blocks(posterior))

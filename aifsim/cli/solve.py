@@ -9,9 +9,8 @@ from typer import Option
 import aifsim
 from aifsim.cli import arguments
 from aifsim.cli.arguments import Json, OneScenario, Plugins, Sets, SpecPath, Ticks
-from aifsim.cli.display import print_json, say
+from aifsim.cli.display import print_blocks, print_json
 from aifsim.cli.outputs import show_and_save
-from aifsim.wording import counted, duration
 
 
 class _Closing:
@@ -48,15 +47,7 @@ def solve(
     loaded = arguments.open_spec(spec, sets, plugins, ticks=ticks)
     progress = None if as_json else _Closing()
     solution = aifsim.solve(loaded, scenario, gap=gap, seconds=seconds, progress=progress)
-    facts = solution.facts()
-
-    def show() -> None:
-        length = f"over {counted(solution.steps, 'decision')}" if solution.steps else "for ever"
-        say(f"The optimal value {length} is from {solution.lower:.6g} to {solution.upper:.6g}.")
-        say(
-            f"The gap is {solution.upper - solution.lower:.2g} after {duration(solution.seconds)}, "
-            "with "
-            f"{counted(facts['states'], 'state')} and {counted(facts['vectors'], 'alpha vector')}."
-        )
-
-    show_and_save(lambda: print_json(facts) if as_json else show(), (out, solution.save))
+    show_and_save(
+        lambda: print_json(solution.facts()) if as_json else print_blocks(solution.in_words()),
+        (out, solution.save),
+    )

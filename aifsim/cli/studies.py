@@ -25,7 +25,7 @@ from aifsim.cli.arguments import (
     SpecPath,
     Ticks,
 )
-from aifsim.cli.display import print_json, progress_bars, say_missed
+from aifsim.cli.display import print_blocks, print_json, progress_bars, say_missed
 from aifsim.cli.outputs import show_and_save
 from aifsim.errors import DataError
 
@@ -129,7 +129,7 @@ def explain(
     """Show the best policies behind one decision, term by term."""
     import numpy as np
 
-    from aifsim.cli.comparison import print_explanation
+    from aifsim.results.explanations import explanation_blocks
 
     with progress_bars():
         explanation = aifsim.explain(
@@ -148,7 +148,7 @@ def explain(
             }
         )
     else:
-        print_explanation(explanation)
+        print_blocks(explanation_blocks(explanation))
 
 
 def sweep(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from aifsim.circuits.tape import Array
 from aifsim.errors import DataError, ImpossibleError
 from aifsim.model.dynamic import Model
 from aifsim.model.offers import offered
@@ -69,8 +70,7 @@ class Agent:
             timeline = live.timeline
             if timeline.last.any() if live.flags[0] else not timeline.clock.any():
                 raise DataError("`applied` is the action since the last step, and there was none.")
-            model.encode(applied, "control")  # refuses anything but labels by name
-            actions = model.encode(model.decode(live.actions) | dict(applied), "control")
+            actions = self._actions(applied)
         if allowed is not None and not (isinstance(model, Model) and model.controls):
             raise DataError("`allowed` needs a model whose controls have labels.")
         live.offer(
@@ -81,6 +81,11 @@ class Agent:
         except ImpossibleReadingError as error:
             raise ImpossibleError(f"at tick {live.timeline.clock[0, 0]}, {error.cause}") from None
         return {} if live.timeline.last[0, 0] else dict(model.decode(live.actions))
+
+    def _actions(self, applied: Mapping[str, Any]) -> Array:
+        """The last action, with these controls changed."""
+        self.model.encode(applied, "control")  # refuses anything but labels by name
+        return self.model.encode(self.model.decode(self._live.actions) | dict(applied), "control")
 
     def _require_trials(self) -> None:
         if not isinstance(self.model, Model):
@@ -170,10 +175,16 @@ class Agent:
         """Each control's probabilities at the last step."""
         return self._reported("decisions")
 
-    def explain(self, top: int = 5) -> xarray.Dataset:
-        """The `top` policies behind the last decision, with their terms by step and source."""
+    def explain(self, top: int = 5, *, applied: Mapping[str, Any] | None = None) -> xarray.Dataset:
+        """The `top` policies behind the last decision, with their terms by step and source.
+
+        `applied` is the action to explain, if it is not the one that `step` returned.
+        """
+        from aifsim.results.explanations import Explained
+
         self._reported("beliefs")
-        return self._live.agent.explain(top)
+        actions = None if applied is None else self._actions(applied)
+        return Explained.of(self._live.agent.explain(top, actions))
 
     def trained(self) -> Spec:
         """The spec with what has been learned so far as its tables and counts."""

@@ -4,6 +4,7 @@ import numpy as np
 import xarray
 
 from aifsim.errors import DataError
+from aifsim.results.explanations import Explained
 from aifsim.simulation.simulator import Simulator
 from aifsim.spec.loading import SpecLike, load
 
@@ -28,4 +29,4 @@ def explain(
     if scheduler.timeline.finished:
         raise DataError(f"run {run} is over before tick {tick}.")
     scheduler.perceive_and_decide()
-    return scheduler.agents["agent"].explain(top).assign_attrs(tick=tick, run=run)
+    return Explained.of(scheduler.agents["agent"].explain(top)).assign_attrs(tick=tick, run=run)

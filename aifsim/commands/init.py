@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import tomli
+
 from aifsim.errors import DataError, OutputError
 from aifsim.files import write_text
 from aifsim.wording import suggest
@@ -14,11 +16,10 @@ def _folder() -> Path:
 
 
 def examples() -> dict[str, str]:
-    """The bundled specs, each with the first line of its comment."""
+    """The bundled specs, each with its description."""
     paths = sorted(_folder().glob("*.toml"))
     return {
-        path.stem: path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
-        for path in paths
+        path.stem: tomli.loads(path.read_text("utf-8")).get("description", "") for path in paths
     }
 
 

@@ -1,11 +1,12 @@
 """Which of several models explains the same choices best."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 import pandas
 
+from aifsim.display import Block, displayed
 from aifsim.errors import DataError
 from aifsim.fitting.fits import Fit
 from aifsim.fitting.group.covariates import Effects
@@ -104,6 +105,7 @@ def compare(fits: Mapping[str, Fit]) -> pandas.DataFrame:
     return table.rename_axis("spec").sort_values("log_evidence", ascending=False, kind="stable")
 
 
+@displayed
 @attrs.frozen(eq=False, repr=False)
 class ModelRecovery:
     """What `aifsim.recover_models` returns."""
@@ -125,6 +127,11 @@ class ModelRecovery:
         rows = {name: compare(fits)["log_bayes_factor"] for name, fits in self.fits.items()}
         table = pandas.DataFrame(rows, list(self.fits)).T
         return table.rename_axis(index="simulated", columns="fitted")
+
+    def _blocks(self) -> Iterable[Block]:
+        from aifsim.fitting.blocks import confusion_blocks
+
+        return confusion_blocks(self)
 
     def __repr__(self) -> str:
         return repr(self.confusion())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -11,6 +12,7 @@ import pandas
 
 from aifsim.circuits.tape import Array
 from aifsim.data.recording import Recording
+from aifsim.display import Block, displayed
 from aifsim.errors import DataError
 from aifsim.fitting import predictive, regressors
 from aifsim.fitting.estimation import SubjectFit
@@ -54,6 +56,7 @@ def _scores(fit: SubjectFit) -> dict[str, Any]:
     return scores | {f"held_out_{key}": value for key, value in held.items()}
 
 
+@displayed
 @attrs.frozen(eq=False, repr=False)
 class Fit:
     """What `aifsim.fit` and `aifsim.recover` return: each subject's estimates and evidence."""
@@ -176,6 +179,11 @@ class Fit:
         return group_tree(
             self.group, self.settings.spec, self.scenario, self.recording, self.settings.hold_out
         )
+
+    def _blocks(self) -> Iterable[Block]:
+        from aifsim.fitting.blocks import fit_blocks
+
+        return fit_blocks(self)
 
     def __repr__(self) -> str:
         return repr(self.to_frame())

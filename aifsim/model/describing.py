@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import html
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from aifsim.display import Block, Grid, displayed
 from aifsim.wording import listing
 
 if TYPE_CHECKING:
@@ -39,15 +40,20 @@ def structure(model: Model | Network) -> pandas.DataFrame:
     ).set_index("name")
 
 
-def in_brief(cell: Any) -> Any:
+def _in_brief(cell: Any) -> Any:
     return (listing(cell, 8).replace("'", "") if cell else "") if isinstance(cell, list) else cell
 
 
+def structure_grid(frame: pandas.DataFrame) -> Grid:
+    rows = ([*map(_in_brief, row)] for row in frame.itertuples())
+    return Grid(itertools.chain([["name", *frame.columns]], rows), wrap=True, length=len(frame))
+
+
+@displayed
 class Displayed:
-    """Shows itself in a notebook."""
+    """Shows its structure in a notebook and under `print`."""
 
     structure: Callable[..., pandas.DataFrame] = structure
 
-    def _repr_html_(self) -> str:
-        table = self.structure().map(in_brief).to_html(max_rows=60)
-        return f"<p>{html.escape(repr(self))}</p>{table}"
+    def _blocks(self) -> list[Block]:
+        return [repr(self), structure_grid(self.structure())]

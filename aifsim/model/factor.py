@@ -11,6 +11,7 @@ import numpy as np
 from aifsim.circuits.circuit import Circuit
 from aifsim.circuits.tape import Array
 from aifsim.circuits.tensors import Tensor, contract
+from aifsim.display import Block, Grid, abridged, as_text, displayed
 from aifsim.errors import DataError, ZeroMassError
 from aifsim.model.variables import Label, Variable
 from aifsim.wording import listing, suggest
@@ -18,7 +19,6 @@ from aifsim.wording import listing, suggest
 if TYPE_CHECKING:
     import xarray
 
-_SHOWN_ROWS = 64
 Seen = dict[str, tuple[Label, bool]]  # a label, and whether it is to the right of the bar
 
 
@@ -33,6 +33,7 @@ def _evaluated(tensor: Tensor, names: Sequence[str]) -> Array:
     return tensor.circuit.compile([tensor.rows(names)])()[0][:, 0]
 
 
+@displayed
 class Factor:
     """P(unconditioned | conditioned), or any table of non-negative numbers read that way.
 
@@ -193,14 +194,13 @@ class Factor:
         )
         return title([*self.unconditioned, *left], [*self.conditioned, *right])
 
-    def __repr__(self) -> str:
+    def _blocks(self) -> list[Block]:
         names = self.conditioned + self.unconditioned
         cases = itertools.product(*(self._variables[name].labels for name in names))
-        cells = self.table.transpose(*names).values.flat[:_SHOWN_ROWS]
-        rows = [[*names, "p"]]
-        rows += ([*map(str, case), f"{p:.6g}"] for p, case in zip(cells, cases, strict=False))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        if (more := self.table.size - _SHOWN_ROWS) > 0:
-            lines.append(f"… and {more:,} more rows")
-        return "\n".join([self.title, *lines])
+        cells = zip(cases, self.table.transpose(*names).values.flat, strict=True)
+        rows = ([*map(str, case), f"{p:.6g}"] for case, p in cells)
+        grid = Grid(itertools.chain([[*names, "p"]], rows), len(names), length=self.table.size)
+        return [self.title, grid]
+
+    def __repr__(self) -> str:
+        return as_text(abridged(self._blocks()))

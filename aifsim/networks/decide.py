@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from aifsim import limits
+from aifsim.display import Block, displayed
 from aifsim.errors import DataError, LimitError
 from aifsim.model.network import Request
 from aifsim.model.variables import Label
@@ -20,10 +22,16 @@ if TYPE_CHECKING:
     import xarray
 
 
+@displayed
 class Decision(NamedTuple):
     action: dict[str, Label]
     utility: float
     utilities: xarray.DataArray  # the expected reward of every action
+
+    def _blocks(self) -> Iterable[Block]:
+        from aifsim.networks.blocks import decision_blocks
+
+        return decision_blocks(self)
 
 
 def decide(

@@ -1,6 +1,7 @@
 """`aifsim.most_probable`"""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from aifsim.circuits.circuit import Circuit
 from aifsim.circuits.elimination import Elimination
 from aifsim.circuits.tensors import Ring
+from aifsim.display import Block, displayed
 from aifsim.errors import LimitError
 from aifsim.model.network import Request
 from aifsim.model.variables import Label
@@ -15,10 +17,16 @@ from aifsim.networks.methods import Given, Inquiry
 from aifsim.spec.loading import SpecLike
 
 
+@displayed
 class Explanation(NamedTuple):
     labels: dict[str, Label]  # of every variable outside the evidence
     probability: float  # given the evidence
     log_probability: float
+
+    def _blocks(self) -> Iterable[Block]:
+        from aifsim.networks.blocks import explanation_blocks
+
+        return explanation_blocks(self)
 
 
 def most_probable(

@@ -11,6 +11,7 @@ import numpy as np
 
 from aifsim import limits
 from aifsim.circuits.tape import Array
+from aifsim.display import Block, displayed
 from aifsim.errors import LimitError
 from aifsim.model.factor import Factor
 from aifsim.model.network import Network, Request
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import xarray
 
 
+@displayed
 @attrs.frozen(eq=False, repr=False)
 class Posterior(Mapping[str, "xarray.DataArray"]):
     """What `aifsim.query` returns: a mapping from each target's name to its labelled marginal.
@@ -68,6 +70,11 @@ class Posterior(Mapping[str, "xarray.DataArray"]):
             for n, a in arrays.items()
             if n
         }
+
+    def _blocks(self) -> Iterable[Block]:
+        from aifsim.networks.blocks import posterior_blocks
+
+        return posterior_blocks(self)
 
     def __repr__(self) -> str:
         return f"<Posterior {self.marginals}>"

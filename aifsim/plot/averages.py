@@ -22,7 +22,7 @@ from aifsim.plot.style import (
     text,
     title,
 )
-from aifsim.results.summary import headlines, interval, metric_arrays
+from aifsim.results.summary import headlines, informative, interval, metric_arrays
 from aifsim.wording import suggest
 
 _PANELS = 9
@@ -40,7 +40,7 @@ def _metrics(results: xarray.DataTree, names: Sequence[str] | None) -> list[str]
         return bool(np.ptp(values[~np.isnan(values)]) > 1e-12)
 
     usual = headlines(results) + [key for key in _ERRORS if key in known]
-    shown = [*filter(varies, usual)] or usual or [key for key in known if "runtime" not in key]
+    shown = [*filter(varies, usual)] or usual or informative(results)
     return list(names or shown[:_PANELS])
 
 

@@ -19,10 +19,12 @@ from aifsim.plot.style import (
     text,
     title,
 )
+from aifsim.results.explanations import likeliest
 from aifsim.results.summary import terms_of
 from aifsim.wording import suggest
 
 _WINDOW, _VARIABLES, _LABELS = 150, 6, 8
+_SHADES = {True: "#222222", False: "#AAAAAA"}  # of the action taken, and of the others
 
 
 def window_of(node: xarray.DataTree, run: int, ticks: slice | None) -> Array:
@@ -174,15 +176,25 @@ def beliefs(
     return figure
 
 
+def _named(steps: Any, is_taken: bool) -> str:
+    first, *later = ("+".join(map(str, step)) for step in steps)
+    return text(" → ".join([first[:30] + " (taken)" * is_taken, *later]), 44)
+
+
 def _by_action(explanation: xarray.Dataset) -> Figure:
     """For an agent that has no policies: its likeliest actions, with their scores if it has any."""
-    shown = np.argsort(-explanation["decision"].values, kind="stable")[:_LABELS]
+    shown = list(taken := likeliest(explanation, _LABELS))
     columns = {"probability": "decision"} | ({"score": "score"} if "score" in explanation else {})
     figure, strips = panels(len(columns), len(columns), 0.42 * len(shown) + 0.7, sharey=True)
     for axes, (name, key) in zip(strips, columns.items(), strict=True):
-        axes.barh(range(len(shown)), explanation[key].values[shown], 0.6, color="#777777")
+        axes.barh(
+            range(len(shown)),
+            explanation[key].values[shown],
+            0.6,
+            color=[_SHADES[taken[k]] for k in shown],
+        )
         title(axes, name)
-    names = [text("+".join(map(str, each)), 44) for each in explanation["options"].values[shown]]
+    names = [_named([explanation["options"].values[k]], taken[k]) for k in shown]
     strips[0].set_yticks(range(len(shown)), names)
     strips[0].invert_yaxis()
     return figure
@@ -195,11 +207,12 @@ def decision(explanation: xarray.Dataset) -> Figure:
     terms = terms_of(explanation)
     count = explanation.sizes["policy"]
     figure, (left, right) = panels(2, 2, 0.42 * count + 0.7, sharey=True, width_ratios=(1, 2))
-    names = [
-        text(" → ".join("+".join(map(str, step)) for step in policy), 44)
-        for policy in explanation["action"].values
-    ]
-    left.barh(range(count), explanation["probability"].values, 0.6, color="#777777")
+    policies = explanation["action"].values
+    taken = (policies[:, 0] == explanation["chosen"].values).all(axis=1).tolist()
+    names = list(map(_named, policies, taken))
+    left.barh(
+        range(count), explanation["probability"].values, 0.6, color=[_SHADES[t] for t in taken]
+    )
     left.set_yticks(range(count), names)
     left.invert_yaxis()
     title(left, "probability")

@@ -25,7 +25,7 @@ except ImportError as error:
     raise needs_extra("plot", "a report", error) from None
 
 _SPEC_CHARACTERS = 200_000
-_OPEN_ROWS, _OPEN_FIT_ROWS = 15, 30  # a longer table is folded away
+_OPEN_ROWS = 30  # a longer table is folded away
 
 
 def _stored_spec(
@@ -70,8 +70,8 @@ def report(
         }
         facts |= {
             "spec": results.attrs["spec"][:_SPEC_CHARACTERS],
+            "description": results.attrs.get("description"),
             "version": results.attrs["aifsim_version"],
-            "open_rows": _OPEN_ROWS,
         }
         parts = sections.of_results(results, spec, runnable)
     else:
@@ -88,7 +88,6 @@ def report(
         facts = {
             "title": f"Fit of {', '.join(short_names(fits).values())}",
             "subtitle": size_of_data(first),
-            "open_rows": _OPEN_FIT_ROWS,
         }
         parts = of_fits(results, checks, spec)
     template = jinja2.Template(
@@ -96,4 +95,4 @@ def report(
         autoescape=True,
         trim_blocks=True,
     )
-    write_text(path, template.render(sections=list(parts), **facts))
+    write_text(path, template.render(sections=list(parts), open_rows=_OPEN_ROWS, **facts))

@@ -5,23 +5,42 @@ import contextlib
 import functools
 import io
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
 import xarray
 
 from aifsim import plot
+from aifsim.circuits.tape import Array
 from aifsim.commands.agent import Agent
 from aifsim.commands.run import run
 from aifsim.errors import Error, Notice
 from aifsim.model.dynamic import Model
 from aifsim.plot.neural import TICKS
 from aifsim.plot.style import Figure, NothingToDrawError, group
-from aifsim.results import tables
+from aifsim.results import legends, tables
+from aifsim.results.explanations import action_rows, action_taken
+from aifsim.results.summary import headlines, terms_of
 from aifsim.spec.loading import Spec
+from aifsim.wording import number
 
-_DECISION_TICK = 5
+_DECISION_TICK, _READINGS = 5, 8
+_MEANS = "Each point is a mean over runs, with its 95% interval."
+_PAIRED = (
+    "A paired difference compares runs that had the same random numbers. It is called higher or "
+    "lower if its 95% interval leaves out 0."
+)
+_METRICS = (
+    "A figure after ± is the standard error of a mean. Indented rows are parts of the one above."
+)
+_TERMS = {
+    "utility": "Utility is how much the agent likes the readings and rewards that it expects.",
+    "information": "Information is what it expects to find out about the hidden state.",
+    "novelty": "Novelty is what it expects to learn about its own tables.",
+    "later": "Later is the value of what follows the steps shown.",
+}
 
 
 @attrs.frozen
@@ -31,6 +50,8 @@ class Section:
     image: str = ""
     rows: Sequence[tables.Rows] = ()
     notes: Sequence[str] = ()  # paragraphs after the tables
+    above: Sequence[Mapping[str, str]] = ()  # what names mean, before the figure
+    below: Mapping[str, str] = attrs.Factory(dict)  # and at the end
 
 
 def drawn(
@@ -65,32 +86,58 @@ def of_model(spec: Spec | None) -> Iterator[Section]:
         yield from drawn("Model", caption, lambda: plot.graph(spec))
 
 
-def _explained(spec: Spec, node: xarray.DataTree) -> tuple[int, xarray.Dataset]:
-    """Takes the agent through the first run's first readings and actions again."""
+def _labels(model: Model, arrays: Mapping[str, Array], tick: int) -> dict[str, Any]:
+    """The first run's readings or actions at a tick, less any that are missing."""
+    found = {name: (model.variables[name], cells[0, tick]) for name, cells in arrays.items()}
+    return {
+        name: float(cell) if variable.is_number else variable.labels[cell]
+        for name, (variable, cell) in found.items()
+        if (not np.isnan(cell) if variable.is_number else cell >= 0)
+    }
+
+
+def _explained(spec: Spec, node: xarray.DataTree) -> tuple[str, xarray.Dataset]:
+    """Takes the agent through the first run's first readings and actions again.
+
+    The words say what it read at the last of them, and which action the results have there.
+    """
     agent = Agent(spec, node.name)
-    readings = group(node, "observations")
-    actions = group(node, "actions")
+    readings, actions = group(node, "observations"), group(node, "actions")
     model, applied = agent.model, None
     if (
         not isinstance(model, Model)
-        or not actions
         or len(readings) < len(model.modalities)
-        or next(iter(actions.values()))[0, 0] < 0
+        or not _labels(model, actions, 0)
     ):
         raise NothingToDrawError("the results have no decision")
     for tick in range(min(_DECISION_TICK + 1, node.sizes["tick"])):
-        if next(iter(actions.values()))[0, tick] < 0:
-            return tick - 1, agent.explain()
-        agent.step(
-            {
-                k: model.variables[k].labels[v[0, tick]]
-                for k, v in readings.items()
-                if v[0, tick] >= 0
-            },
-            applied=applied,
-        )
-        applied = {k: model.variables[k].labels[v[0, tick]] for k, v in actions.items()}
-    return tick, agent.explain()
+        if not (taken := _labels(model, actions, tick)):
+            break
+        agent.step(seen := _labels(model, readings, tick), applied=applied)
+        applied, last = taken, tick
+    explanation = agent.explain(applied=applied)
+    read = [f"{name} = {number(label, 4)}" for name, label in seen.items()]
+    read[_READINGS:] = ["…"] * (len(read) > _READINGS)
+    words = f"At tick {last} of the first run it read {', '.join(read) or 'nothing'}."
+    return f"{words} The action taken was {action_taken(explanation)}.", explanation
+
+
+def _why(spec: Spec, node: xarray.DataTree) -> Iterator[Section]:
+    heading = f"Why it acted: {node.name}"
+    try:
+        caption, explanation = _explained(spec, node)
+    except Error as error:
+        yield Section(heading, f"Not shown: {error}")
+        return
+    notes = []
+    if "policy" in explanation.dims:
+        caption += " A policy is a plan for the next ticks, and these are the best."
+        notes.append("An action's probability adds up all the policies that begin with it.")
+        notes += (_TERMS[term] for term in terms_of(explanation))
+    rows = action_rows(explanation)
+    yield from drawn(
+        heading, caption, lambda: plot.decision(explanation), rows, notes=[" ".join(notes)]
+    )
 
 
 def _with_rates(results: xarray.DataTree, name: str, spec: Spec | None) -> xarray.DataTree:
@@ -158,29 +205,29 @@ def _one_run(results: xarray.DataTree, name: str, spec: Spec | None) -> Iterator
     )
     yield from _of_policies(results, name, spec)
     if spec and "planner" in node.attrs:
-        try:
-            tick, explanation = _explained(spec, node)
-        except Error as error:
-            yield Section(f"Why it acted: {name}", f"Not shown: {error}")
-        else:
-            caption = f"The best policies at tick {tick} of the first run."
-            yield from drawn(f"Why it acted: {name}", caption, lambda: plot.decision(explanation))
+        yield from _why(spec, node)
+
+
+def _with_legends(section: Section, results: xarray.DataTree, shown: list[str]) -> Section:
+    """The figure needs the scenarios and the headline metrics. The rest can follow the tables."""
+    first, every = (legends.of_metrics(results, names) for names in (headlines(results), shown))
+    rest = {name: text for name, text in every.items() if name not in first}
+    return attrs.evolve(section, above=[legends.of_scenarios(results), first], below=rest)
 
 
 def of_results(results: xarray.DataTree, spec: Spec | None, runnable: bool) -> Iterator[Section]:
     yield from of_model(spec)
     if "varied" in results.attrs:
-        yield from drawn(
-            "Sweep",
-            "Means over runs, with 95% intervals.",
-            lambda: plot.sweep(results),
-            tables.sweep_rows(results),
-        )
+        points = tables.sweep_rows(results)
+        for section in drawn("Sweep", _MEANS, lambda: plot.sweep(results), points):
+            yield _with_legends(section, results, points[0])
         return
-    rows = tables.difference_rows(results), tables.metric_rows(results)
-    yield from drawn(
-        "Scenarios", "Means over runs, with 95% intervals.", lambda: plot.comparison(results), *rows
-    )
+    metrics, differences = tables.metric_rows(results), tables.difference_rows(results)
+    notes = [_METRICS] + [_PAIRED] * (len(differences) > 1)
+    for section in drawn(
+        "Scenarios", _MEANS, lambda: plot.comparison(results), metrics, differences, notes=notes
+    ):
+        yield _with_legends(section, results, [row[0] for row in metrics])
     bands = "Means over runs; bands are two standard errors."
     if next(iter(results.children.values())).attrs["kind"] == "gaussian":
         yield from drawn("Regulation", bands, lambda: plot.regulator(results, spec))
@@ -188,8 +235,15 @@ def of_results(results: xarray.DataTree, spec: Spec | None, runnable: bool) -> I
     yield from drawn(
         "Learning", f"Each trial's first decision. {bands}", lambda: plot.learning(results)
     )
-    yield from drawn("Distance to the reference", bands, lambda: plot.distance(results))
     yield from drawn(
-        "Convergence", "Over all ticks of all runs.", lambda: plot.convergence(results)
+        "Distance to the reference",
+        f"How far the agent's beliefs are from those of the reference, which only watches. {bands}",
+        lambda: plot.distance(results),
+    )
+    yield from drawn(
+        "Convergence",
+        "An update of the beliefs repeats its sweep until the free energy, a measure of misfit, "
+        "stops falling. This is over all ticks of all runs.",
+        lambda: plot.convergence(results),
     )
     yield from _one_run(results, next(iter(results.children)), spec if runnable else None)

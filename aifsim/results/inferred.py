@@ -12,10 +12,12 @@ import pandas
 import xarray
 
 from aifsim.circuits.tape import Array
+from aifsim.display import Block, displayed, frame_grid
 from aifsim.model.gaussian import LinearModel, TimedModel
 from aifsim.spec.loading import Spec
 
 
+@displayed
 @attrs.define(eq=False, repr=False, slots=False)
 class Inferred(Mapping[str, xarray.DataArray]):
     """What `aifsim.infer` returns: a mapping from each factor to its (tick, label) probabilities.
@@ -83,6 +85,19 @@ class Inferred(Mapping[str, xarray.DataArray]):
 
     def __len__(self) -> int:
         return len(self.arrays)
+
+    def _blocks(self) -> list[Block]:
+        if self.task == "learn":
+            return [
+                repr(self),
+                frame_grid(pandas.DataFrame({"log likelihood": self.history}).rename_axis("step")),
+            ]
+        return [
+            repr(self),
+            frame_grid(
+                self.to_frame().rename_axis(index=None if self.task == "stationary" else "row")
+            ),
+        ]
 
     def __repr__(self) -> str:
         return f"<Inferred by {self.task}: {', '.join(self)}>"

@@ -9,6 +9,7 @@ import numpy as np
 import xarray
 
 from aifsim.circuits.tape import Array
+from aifsim.display import printable
 from aifsim.model.dynamic import Model
 from aifsim.model.gaussian import LinearModel
 from aifsim.model.labelled import Labelled
@@ -230,12 +231,19 @@ def description(simulation: Simulator) -> dict[str, Any]:
         prefix = "" if role == "agent" else f"{role}_"
         facts |= {prefix + key: name for key, name in agent.names.items()}
     named = [name for name, family in scenario.metrics.items() if next(iter(family.values())).named]
-    return facts | {"named_metrics": json.dumps(named)}
+    return facts | {
+        "description": printable(scenario.description),
+        "named_metrics": json.dumps(named),
+        "metric_descriptions": json.dumps(simulation.measure.descriptions()),
+        "fixed_means": json.dumps(simulation.measure.fixed_means),
+    }
 
 
 def provenance(spec: Spec, seed: int) -> dict[str, Any]:
     """The root's attributes: enough to run it again."""
-    return {"format_version": FORMAT} | origin(spec, seed)
+    return {"format_version": FORMAT, "description": printable(spec.description)} | origin(
+        spec, seed
+    )
 
 
 def assemble(

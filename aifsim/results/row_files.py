@@ -69,7 +69,8 @@ def write_rows(headings: Sequence[Any], blocks: Iterable[Block], path: str | Pat
     """As Parquet if `path` ends in .parquet, and otherwise as CSV."""
     with replacing(path) as temporary, temporary.open("wb") as file:
         if Path(path).suffix.lower() != ".parquet":
-            return _write_csv(headings, blocks, file)
+            _write_csv(headings, blocks, file)
+            return
         names = pandas.Index(map(str, headings))
         for name in names[names.duplicated()]:
             raise OutputError(f"{path}: two columns are named {name!r}. Rename one, or use CSV.")

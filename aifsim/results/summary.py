@@ -1,5 +1,6 @@
 """Means, standard errors and paired differences of metrics."""
 
+import itertools
 import json
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 import xarray
 
 from aifsim.circuits.tape import Array
+
+MEMBERS = 6  # of a family of metrics. A larger one is shown as a whole
 
 
 def estimate(values: Array) -> dict[str, float | None]:
@@ -83,15 +86,51 @@ def summarise(results: xarray.DataTree) -> dict[str, Any]:
     return {"points": points}
 
 
-def headlines(results: xarray.DataTree) -> list[str]:
+def _varies(values: Array) -> bool:
+    known = values[~np.isnan(values)]
+    return bool(known.size and np.ptp(known) > 1e-12 * max(1, abs(known).max()))
+
+
+def fixed_means(node: xarray.DataTree, metrics: dict[str, Array]) -> set[str]:
+    """A scenario's families whose mean says nothing, since their members share out a fixed whole.
+
+    Either the spec shows that, or the members vary from run to run while the mean does not.
+    """
+    fixed = set(json.loads(node.attrs.get("fixed_means", "[]")))
+    steady = {name for name in metrics if "." not in name and not _varies(metrics[name])}
+    members = ((key.partition(".")[0], values) for key, values in metrics.items() if "." in key)
+    return steady & (
+        fixed | {name for name, values in members if name in steady and _varies(values)}
+    )
+
+
+def named_metrics(results: xarray.DataTree) -> list[str]:
     """The metrics that say how well an agent did: those the spec names, and any cost or return."""
-    named = [
-        name
-        for node in results.children.values()
-        for name in json.loads(node.attrs["named_metrics"])
-    ]
-    present = [key for metrics in metric_arrays(results).values() for key in metrics]
-    return [key for key in dict.fromkeys([*named, "cost", "discounted_return"]) if key in present]
+    named = (json.loads(node.attrs["named_metrics"]) for node in results.children.values())
+    return list(dict.fromkeys([*itertools.chain(*named), "cost", "discounted_return"]))
+
+
+def headlines(results: xarray.DataTree) -> list[str]:
+    """The named metrics that are there. A small family's members stand in for a fixed mean."""
+    arrays = metric_arrays(results)
+    fixed = {name: fixed_means(results.children[name], each) for name, each in arrays.items()}
+    present = dict.fromkeys(key for metrics in arrays.values() for key in metrics)
+    found = []
+    for key in (key for key in named_metrics(results) if key in present):
+        if any(key in metrics and key not in fixed[name] for name, metrics in arrays.items()):
+            found.append(key)
+        elif len(members := [k for k in present if k.startswith(f"{key}.")]) <= MEMBERS:
+            found += members
+    return found
+
+
+def informative(results: xarray.DataTree) -> list[str]:
+    """For results with no headline: every metric but the times and the fixed means."""
+    found: dict[str, None] = {}
+    for name, metrics in metric_arrays(results).items():
+        fixed = fixed_means(results.children[name], metrics)
+        found |= dict.fromkeys(key for key in metrics if "runtime" not in key and key not in fixed)
+    return list(found)
 
 
 def terms_of(explanation: xarray.Dataset) -> list[str]:

@@ -8,6 +8,7 @@ all batches, perhaps on several threads, so whatever changes belongs in `Batch.m
 from __future__ import annotations
 
 import abc
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
@@ -417,6 +418,10 @@ class Metric(Plugin, abc.ABC):
         Where the metric does not apply it returns {}. A run that has nothing to measure is masked,
         as `trace.mean` and `trace.total` do it.
         """
+
+    def describe(self) -> str:
+        """What it measures, for tables and reports. By default, its docstring's first line."""
+        return inspect.cleandoc(type(self).__doc__ or "").partition("\n")[0]
 
     def why_empty(self) -> str:
         """The error if every run is masked."""

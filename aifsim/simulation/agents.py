@@ -124,8 +124,8 @@ class RunningAgent:
         for name, array in {name: apart(array) for name, array in changed.items()}.items():
             assign(old[name], array)
 
-    def explain(self, top: int) -> xarray.Dataset:
-        """Why a batch of one run decided as it just did."""
+    def explain(self, top: int, actions: Array | None = None) -> xarray.Dataset:
+        """Why a batch of one run decided as it just did, or took these `actions`."""
         model = self.built.model
         if not isinstance(model, Model):
             raise DataError("a gaussian model has no policies to explain. See its `decisions`.")
@@ -135,7 +135,8 @@ class RunningAgent:
             raise DataError(f"top must be 1 or more, not {top}.")
         if (self.actions < 0).any():
             raise DataError("this tick ends a trial, so it has no decision. Try the tick before.")
-        chosen = int(np.argmax((model.actions == self.actions).all(axis=0)))
+        actions = self.actions if actions is None else actions
+        chosen = int(np.argmax((model.actions == actions).all(axis=0)))
         # Explaining must not use up the planner's random numbers, or change what it remembers.
         stream, memory = copy.deepcopy((self.batch.stream, self.batch.memory))
         batch = attrs.evolve(self.batch, stream=stream, memory=memory, notes={})

@@ -17,10 +17,12 @@ from scipy import sparse
 
 from aifsim.archives import archive, write_archive
 from aifsim.circuits.tape import Array
+from aifsim.display import Block, Grid, displayed
 from aifsim.errors import DataError
 from aifsim.solving.blocks import Outcomes, containing
 from aifsim.solving.policy import Policy
 from aifsim.solving.process import Process
+from aifsim.wording import counted, duration, number
 
 FORMAT = 1
 GAP = 1e-3
@@ -32,6 +34,7 @@ _lock = threading.Lock()
 Report = Callable[[float, float, float], None]  # called with the seconds so far, and the bounds
 
 
+@displayed
 @attrs.frozen(eq=False, slots=False, repr=False)
 class Solution:
     """A solved policy. The optimal value lies between `lower` and `upper`.
@@ -72,6 +75,26 @@ class Solution:
         """Writes it to `path`, for the `policy` option of the planner `point-based`."""
         facts = {"format": FORMAT, "model": self._process.digest()}
         write_archive(path, facts, self._arrays | {"history": self.history})
+
+    def in_words(self) -> list[str]:
+        """The `facts` as sentences."""
+        facts = self.facts()
+        length = f"over {counted(self.steps, 'decision')}" if self.steps else "for ever"
+        return [
+            f"The optimal value {length} is from {self.lower:.6g} to {self.upper:.6g}.",
+            f"The gap is {self.upper - self.lower:.2g} after {duration(self.seconds)}, with "
+            f"{counted(facts['states'], 'state')} and {counted(facts['vectors'], 'alpha vector')}.",
+        ]
+
+    def _blocks(self) -> list[Block]:
+        shown = self.history[
+            np.unique(np.linspace(0, len(self.history) - 1, 6).round()).astype(int)
+        ]
+        rows = [
+            [duration(t), *map(number, (low, high)), number(high - low, 3)]
+            for t, low, high in shown
+        ]
+        return [*self.in_words(), Grid([["after", "lower", "upper", "gap"], *rows], 0)]
 
     def __repr__(self) -> str:
         return f"<Solution: the optimum is from {self.lower:.6g} to {self.upper:.6g}>"

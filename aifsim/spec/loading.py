@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import html
 import os
 import re
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from aifsim.errors import Notice, SpecError
+from aifsim.display import Block, Grid, displayed
+from aifsim.errors import Error, Notice, SpecError
+from aifsim.model.describing import structure_grid
 from aifsim.roles.registry import Registry, registry
 from aifsim.spec.documents import on_top, parent_of, read_document, to_toml
 from aifsim.spec.entries import Entry, key_path
@@ -39,6 +40,7 @@ Override: TypeAlias = tuple[Keys, Any]
 Overrides: TypeAlias = Mapping[str, Any] | Sequence[tuple[str, Any]]
 
 
+@displayed
 class Spec:
     """A checked spec, which never changes. `aifsim.load` makes one, and is the way to do so.
 
@@ -168,6 +170,12 @@ class Spec:
         """The kind of model: "dynamic", "gaussian" or "network"."""
         return str(next(iter(self.scenarios.values())).model.kind)
 
+    @property
+    def description(self) -> str:
+        """What the spec says of itself, under no scenario."""
+        changes = [override for override in self._late if override[0] == ("description",)]
+        return str(self._apply("", self._base, changes).get("description", ""))
+
     def scenario(self, name: str | None = None) -> Scenario:
         """The scenario called `name`; with no name, the spec under no scenario."""
         if name is None:
@@ -234,8 +242,16 @@ class Spec:
     def __deepcopy__(self, memo: object) -> Spec:
         return self  # it never changes
 
-    def _repr_html_(self) -> str:
-        return f"<p>{html.escape(repr(self))}</p>{self.model._repr_html_()}"
+    def _blocks(self) -> Iterator[Block]:
+        yield from filter(None, (repr(self), self.description))
+        try:
+            model = self.model
+        except Error:  # only its scenarios make it whole
+            model = next(iter(self.scenarios.values())).model
+        yield structure_grid(model.structure())
+        own = [[name, each.description] for name, each in self.scenarios.items()]
+        if own := [row for row in own if row[1] != self.description]:
+            yield from ("", Grid([["scenario", "description"], *own], wrap=True))
 
     def __repr__(self) -> str:
         return f"<Spec {self.source}: {self.kind}, scenarios {', '.join(self.scenarios)}>"

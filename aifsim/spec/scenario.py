@@ -108,6 +108,11 @@ class Scenario:
             self._built[key] = build(self, *arguments)
         return self._built[key]  # type: ignore[no-any-return]
 
+    @property
+    def description(self) -> str:
+        """Its own, or else the spec's."""
+        return str(self.document.get("description", ""))
+
     def for_any_belief(self) -> Scenario:
         """The same scenario, in which a discrete agent's model has `any_belief`."""
         if not isinstance(self.model, Model) or self.model.any_belief:
@@ -339,10 +344,12 @@ def _read_metrics(scenario: Scenario, section: Entry) -> None:
         check_name("run/" if name == "run" else name, entry)
         family = members(attrs.evolve(entry, value=as_table(entry.value)))
         scenario.metrics[name] = {}
+        if isinstance(entry.value, dict) and entry["description"]:
+            entry["description"].text()
         for key, member in family.items():
             check_name(".".join((name, *key)), entry)
             scenario.metrics[name]["_".join(key)] = scenario.choose(
-                "metric", member, besides=["for_each"]
+                "metric", member, besides=["for_each", "description"]
             )
     for name, plugin in scenario.registry.plugins["metric"].items():
         factory: Any = plugin.factory

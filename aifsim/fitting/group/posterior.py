@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -12,6 +12,7 @@ import pandas
 from scipy import special
 
 from aifsim.circuits.tape import Array
+from aifsim.display import Block, displayed
 from aifsim.fitting.estimation import Estimate, Posterior
 from aifsim.fitting.group.evidence import GroupEvidence
 from aifsim.fitting.group.model import GroupModel
@@ -46,6 +47,7 @@ def figure_names(model: GroupModel, free: list[Free]) -> list[str]:
     ]
 
 
+@displayed
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Group:
     """A fit's `group`: the posterior of the means, effects and spreads, on the logit scale."""
@@ -119,6 +121,11 @@ class Group:
             columns["truth"] = np.concatenate([*self.on_own_scales(self.truth[:, None]).values()])
         index = pandas.MultiIndex.from_tuples([*found], names=["parameter", "figure", "term"])
         return pandas.DataFrame(columns, index)
+
+    def _blocks(self) -> Iterable[Block]:
+        from aifsim.fitting.blocks import group_blocks
+
+        return group_blocks(self)
 
     def __repr__(self) -> str:
         return repr(self.to_frame())

@@ -13,7 +13,10 @@ from aifsim.toolkit import Array, Model, Program, Trace
 
 
 class Tracking(aifsim.Metric):
-    """The share of ticks at which the most probable value is the true one. A tie is shared."""
+    """The share of ticks at which the agent's best guess of a hidden factor is right.
+
+    A tie for the most probable value is shared.
+    """
 
     automatic = True
 
@@ -58,9 +61,10 @@ def _comparison(size: int, entropy: bool) -> Program:
 
 
 class Distance(aifsim.Metric):
-    """The mean total variation between the agent's marginal and the reference's.
+    """How far its beliefs are from the reference's: 0 if the same, and at most 1.
 
-    At each tick it is Σ |q − p| / 2, over the factor's values.
+    It is the mean total variation between their marginals. At each tick that is Σ |q − p| / 2,
+    over the factor's values.
     """
 
     automatic = True
@@ -79,16 +83,16 @@ class Distance(aifsim.Metric):
 
 
 class MaxDistance(Distance):
-    """The largest total variation between the agent's marginal and the reference's."""
+    """The largest distance from the reference's beliefs at any tick of a run."""
 
     def summarise(self, trace: Trace, values: Array) -> Array:
         return np.asarray(values.max(axis=0))
 
 
 class EntropyGap(Distance):
-    """The mean of the agent's entropy minus the reference's. Negative is overconfident.
+    """Its uncertainty less the reference's, in nats. Below 0 is overconfident.
 
-    At each tick it is H(q) − H(p) in nats, where H(q) = −Σ q ln q.
+    It is the mean over ticks of H(q) − H(p) in nats, where H(q) = −Σ q ln q.
     """
 
     entropy = True

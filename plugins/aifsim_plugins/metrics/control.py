@@ -32,7 +32,10 @@ class _GaussianMetric(aifsim.Metric):
 
 
 class Cost(_GaussianMetric):
-    """The sum over ticks of (x'Qx + u'Ru) / 2, on the true states' distance from the target."""
+    """The total cost of being off target and of the controls used. Lower is better.
+
+    That is the sum over ticks of (x'Qx + u'Ru) / 2, where x is the true state less the target.
+    """
 
     def measure(self, trace: Trace) -> Array | dict[str, Array]:
         if "states" not in trace:

@@ -21,7 +21,7 @@ class _FromNote(aifsim.Metric):
 
 
 class Iterations(_FromNote):
-    """The mean number of sweeps."""
+    """The mean number of sweeps that one update of the beliefs takes."""
 
     note = "sweeps"
 
@@ -39,7 +39,10 @@ class Unconverged(_FromNote):
 
 
 class FreeEnergyRises(_FromNote):
-    """The share of ticks at which a sweep raised the variational free energy by over 1e-10."""
+    """The share of ticks at which a sweep made the beliefs fit worse.
+
+    That is, it raised the variational free energy by over 1e-10.
+    """
 
     note = "free_energy"
 

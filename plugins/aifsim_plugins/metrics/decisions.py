@@ -8,9 +8,10 @@ from aifsim.toolkit import Array, Model, Trace
 
 
 class Agreement(aifsim.Metric):
-    """The share of ticks, the last left out, at which the reference would have acted alike.
+    """The share of decisions at which the reference would have acted alike.
 
-    Two different actions agree if both are among the likeliest of both agents.
+    The last tick is left out. Two different actions agree if both are among the likeliest of both
+    agents.
     """
 
     automatic = True
@@ -35,9 +36,9 @@ class Agreement(aifsim.Metric):
 
 
 class DiscountedReturn(aifsim.Metric):
-    """The sum of rewards, each discounted by its tick of the trial; the mean over trials.
+    """A trial's sum of rewards, in which later ones count less if there is a discount.
 
-    That is Σₜ discount^clock(t) · reward(t) / trials, over all ticks t of a run.
+    Its mean is Σₜ discount^clock(t) · reward(t) / trials, over all ticks t of a run.
     """
 
     automatic = True

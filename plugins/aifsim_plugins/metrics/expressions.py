@@ -12,6 +12,8 @@ from aifsim.toolkit import Array, Trace
 class Mean(aifsim.Metric):
     """The mean of an expression over the ticks."""
 
+    words = "The mean over the ticks of {}."
+
     @attrs.frozen
     class Options:
         of: aifsim.Expression
@@ -22,6 +24,9 @@ class Mean(aifsim.Metric):
             if variable.role == "factor" and "states" not in trace:
                 raise expression.error(f"this environment does not report the true {variable.name}")
         return trace.evaluate(expression)
+
+    def describe(self) -> str:
+        return self.words.format(" ".join(self.options.of.text.split()))
 
     def why_empty(self) -> str:
         named = self.options.of.named
@@ -43,6 +48,8 @@ class Mean(aifsim.Metric):
 class Fraction(Mean):
     """The share of ticks at which an expression holds."""
 
+    words = "The share of ticks at which {}."
+
     def measure(self, trace: Trace) -> Array:
         values, known = self.evaluate(trace)
         holds = values == 1
@@ -55,6 +62,8 @@ class Fraction(Mean):
 
 class Total(Mean):
     """The sum of an expression over the ticks."""
+
+    words = "The sum over the ticks of {}."
 
     def measure(self, trace: Trace) -> Array:
         return trace.total(*self.evaluate(trace))

@@ -7,12 +7,12 @@ from aifsim.toolkit import Array, Trace
 
 
 class Regret(aifsim.Metric):
-    """What a decision loses, in the eyes of a `point-based` reference; the mean over decisions.
+    """The value that a decision loses on average, against the solved policy's choice.
 
         maxₐ Q(b, a) − Q(b, the action taken)
 
-    b is the reference's belief. An action that the reference is not allowed has no value, and its
-    tick is left out.
+    b is the belief of a `point-based` reference. An action that the reference is not allowed has no
+    value, and its tick is left out.
     """
 
     automatic = True
@@ -29,7 +29,7 @@ class Regret(aifsim.Metric):
 
 
 class LowerBound(aifsim.Metric):
-    """The optimal `discounted_return` is at least this, if the agent or the reference solved it."""
+    """The best possible discounted_return is at least this, in the solved model."""
 
     automatic = True
     note = "diagnostics/lower_bound"
@@ -42,6 +42,6 @@ class LowerBound(aifsim.Metric):
 
 
 class UpperBound(LowerBound):
-    """No policy's expected `discounted_return` is more than this, in the agent's model."""
+    """No policy's expected discounted_return is more than this, in the solved model."""
 
     note = "diagnostics/upper_bound"

@@ -7,7 +7,7 @@ from aifsim.toolkit import Array, Trace
 
 
 class Runtime(aifsim.Metric):
-    """Seconds a run and tick that the agent spent."""
+    """The time that the agent takes for one tick of one run."""
 
     kinds = ("dynamic", "gaussian")
     automatic = True
@@ -21,6 +21,6 @@ class Runtime(aifsim.Metric):
 
 
 class ReferenceRuntime(Runtime):
-    """Seconds a run and tick that the reference spent."""
+    """The time that the reference takes for one tick of one run."""
 
     role = "reference"
