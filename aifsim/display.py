@@ -97,7 +97,7 @@ def fits_width(rows: Sequence[Sequence[str]]) -> bool:
     return _narrowed([[printable(cell) for cell in row] for row in rows], True)[2]
 
 
-def _drawn(grid: Grid, styled: bool) -> str:
+def _drawn(grid: Grid) -> str:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -115,7 +115,7 @@ def _drawn(grid: Grid, styled: bool) -> str:
         ):
             pages.append([])
         pages[-1].append(column)
-    console = Console(width=WIDTH, highlight=False, force_terminal=styled, force_jupyter=False)
+    console = Console(width=WIDTH, highlight=False, force_terminal=False, force_jupyter=False)
     with console.capture() as capture:
         for position, page in enumerate(pages):
             table = Table(
@@ -133,10 +133,9 @@ def _drawn(grid: Grid, styled: bool) -> str:
     return capture.get().removesuffix("\n")
 
 
-def as_text(blocks: Iterable[Block], styled: bool = False) -> str:
-    """`styled` text has a terminal's codes for bold headings."""
+def as_text(blocks: Iterable[Block]) -> str:
     return "\n".join(
-        _drawn(block, styled)
+        _drawn(block)
         if isinstance(block, Grid)
         else "\n".join(textwrap.wrap(printable(block), WIDTH, subsequent_indent="  "))
         for block in blocks

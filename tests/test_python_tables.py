@@ -212,6 +212,8 @@ def test_gaussian_matrices(tmp_path):
         again = saved(spec("tracking", changes), tmp_path).model
         for name, matrix in model.matrices.items():
             close(again.matrices[name], 2 * matrix)
+    forward = model.matrices["A"].rename(state="state_next", state_other="state").T
+    close(spec("tracking", {"system.A": forward}).model.A, model.A)
 
 
 def test_a_familys_function_reads_its_index(tmp_path):
@@ -358,6 +360,8 @@ def with_cell(value):
         (lambda x, go: [1, 0, np.nan], "returned nan where x = 'a'"),
         (lambda x, go: {"a": 0.5}, r"a\.stay: the probabilities sum to 0.5"),
         (lambda go, state: state, "Name each argument after a parent"),
+        (lambda x, go, extra: x, "returned 'a' where .* since it takes x_next"),
+        (LABELLED.to_dataset(name="p"), "Give a NumPy array, a DataArray or a DataFrame"),
         (lambda state: state, "Name each argument after a parent"),
     ],
 )

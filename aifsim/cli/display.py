@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def print_blocks(blocks: Iterable[Block]) -> None:
     for block in blocks:
-        print(as_text([block], styled=sys.stdout.isatty()))
+        print(as_text([block]))
 
 
 def say(text: str = "") -> None:

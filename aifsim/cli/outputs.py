@@ -26,7 +26,7 @@ def show_and_save(
     try:
         show()
         sys.stdout.flush()
-    except (Exception, SystemExit) as error:  # Rich exits if the reader of a pipe has left
+    except Exception as error:  # the reader of a pipe may have left
         failures.append(error)
     for path, save in outputs:
         if path:
@@ -39,7 +39,7 @@ def show_and_save(
     # That a file was not saved must be said, whatever else failed.
     errors = [failure for failure in failures if isinstance(failure, Error)]
     if errors and len(failures) > 1:
-        others = [repr(e) for e in failures if not isinstance(e, Error | SystemExit)]
+        others = [repr(e) for e in failures if not isinstance(e, Error | BrokenPipeError)]
         raise OutputError(" ".join([*map(str, errors), *others]))
     if failures:
         raise failures[-1]

@@ -143,6 +143,16 @@ def is_labelled(value: Any) -> bool:
     return hasattr(value, "ndim") and (hasattr(value, "dims") or hasattr(value, "index"))
 
 
+def _is_array(value: Any) -> bool:
+    """With no labels: NumPy's, or another library's that NumPy can take."""
+    is_array = hasattr(value, "__array__") and hasattr(value, "ndim")
+    return is_array and not (is_labelled(value) and value.ndim)
+
+
+def _is_table(value: Any) -> bool:
+    return callable(value) or ((_is_array(value) or is_labelled(value)) and value.ndim > 0)
+
+
 def _builtin(value: Any, keys: tuple[Any, ...]) -> Any:
     """Away from any table. A labelled vector is a dict by label, unless it lists labels itself."""
     if is_labelled(value) and value.ndim and (value.ndim == 1 or "parameters" in keys):
@@ -152,7 +162,7 @@ def _builtin(value: Any, keys: tuple[Any, ...]) -> Any:
         is_list = type(table.index).__name__ == "RangeIndex" or not _LISTS.isdisjoint(keys[-2:])
         rows = table.tolist() if table.ndim == 1 else [row for _, row in table.iterrows()]
         return rows if is_list else dict(zip(table.index, rows, strict=True))
-    if hasattr(value, "__array__") and not (is_labelled(value) and value.ndim):
+    if _is_array(value):
         return np.asanyarray(value).tolist()
     if isinstance(value, Path):
         return str(value)
@@ -175,16 +185,9 @@ def plain(
             f"{source}: {key_path(keys[:3])} nests deeper than the limit of {limits.NESTING}."
         )
     if type(value) not in _TOML:
-        is_array = hasattr(value, "__array__") and np.ndim(value) > 0
-        if waits and (is_array or callable(value) or isinstance(value, Factor)) and waits(keys):
-            is_bare = is_array and not is_labelled(value)
-            return (
-                value.table
-                if isinstance(value, Factor)
-                else np.asanyarray(value)
-                if is_bare
-                else value
-            )
+        value = value.table if isinstance(value, Factor) else value
+        if waits and _is_table(value) and waits(keys):
+            return np.asanyarray(value) if _is_array(value) else value
         value = _builtin(value, keys)
     if isinstance(value, Mapping):
         return {
@@ -204,7 +207,9 @@ def plain(
         return text
     if not isinstance(value, str | int | float):
         mend = "Put it in quotes, or leave it out."
-        if callable(value) or is_labelled(value):
+        if hasattr(value, "shape") or hasattr(value, "dims"):
+            mend = "Give a NumPy array, a DataArray or a DataFrame."
+        if _is_table(value):
             mend = "Give a number, a list or an expression; only a table may be one of these."
         cause = f"a spec has no use for {type(value).__name__} values here. {mend}"
         raise SpecError(f"{source}: {key_path(keys)}: {cause}")

@@ -7,7 +7,6 @@ axis, each cell is a whole case: a label, or a number.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -92,7 +91,7 @@ def positional(array: Any, shape: Shape) -> tuple[Array, Shape]:
     has_cases = shape.kind == "normal" or (shape.kind == "distribution" and cells.dtype.kind != "f")
     if cells.shape != wanted and not (has_cases and cells.shape == shape.sizes):
         names = ", ".join(axis.name for axis in shape.axes)
-        mend = "Check `depends_on`." if len(wanted) != cells.ndim else "Check the labels."
+        mend = "Check the labels" + " and `depends_on`" * (not shape.is_matrix) + "."
         if sorted(cells.shape) == sorted(wanted):
             mend = "Put its axes in that order, or name them in a DataArray."
         raise shape.error(
@@ -158,28 +157,34 @@ def _of_pandas(table: Any, shape: Shape) -> tuple[list[_Level], Array]:
     return rows + _of_index(frame.columns, is_columns=True), values
 
 
-def _match(levels: list[_Level], axes: Sequence[Axis], shape: Shape) -> dict[Axis, _Level]:
+def _by_name(level: _Level, others: list[_Level], shape: Shape) -> Axis:
+    """A factor's bare name is its parent, or its next value where no other level can be that."""
+    fitting, own = [axis for axis in shape.axes if level.name in axis.names], shape.own
+    names = {other.name for other in others}
+    if own and level.name == own.variable.name and names.isdisjoint(own.names):
+        if not fitting or (level.is_columns and not names.isdisjoint(fitting[0].names)):
+            return own
+        if level.is_columns and fitting[0] != own:
+            cause = f"its columns are named {level.name}, which may be either axis"
+            raise shape.error(f"{cause}. Name the index too, and one of them {own.name}.")
+    if own and level.name == "state" and "state_next" in names and shape.is_matrix:
+        return own  # of x' = A x
+    if not fitting:
+        known = [axis.name for axis in shape.axes]
+        mend = f"It may be missing from `depends_on`. {suggest(level.name, known)}"
+        if shape.is_matrix:
+            mend = f"Name its rows {known[0]!r} and its columns {known[1]!r}."
+        raise shape.error(f"it has an axis {level.name!r}, and the table has none. {mend}")
+    return fitting[0]
+
+
+def _match(levels: list[_Level], shape: Shape) -> dict[Axis, _Level]:
     """By name. A level with no name goes by its labels, if they leave no doubt."""
     matched: dict[Axis, _Level] = {}
     for level in (level for level in levels if level.name is not None):
-        fitting = [axis for axis in axes if level.name in axis.names]
-        own = shape.own
-        if own and level.name == own.variable.name and (not fitting or level.is_columns):
-            if fitting and fitting[0] not in (own, *matched) and len(matched) + 1 < len(levels):
-                if not any(other.name in own.names for other in levels):
-                    cause = f"its columns are named {level.name}, which may be either axis"
-                    raise shape.error(f"{cause}. Name the index too, and one of them {own.name}.")
-            elif not any(other.name in own.names for other in levels if other is not level):
-                fitting = [own]
-        if not fitting:
-            mend = suggest(level.name, [axis.name for axis in axes])
-            raise shape.error(
-                f"it has an axis {level.name!r}, which is not the table's own and is not in its "
-                f"`depends_on`. {mend}"
-            )
-        if fitting[0] in matched:
-            raise shape.error(f"two of its axes stand for {fitting[0].name}. Rename one.")
-        matched[fitting[0]] = level
+        if (axis := _by_name(level, [k for k in levels if k is not level], shape)) in matched:
+            raise shape.error(f"two of its axes stand for {axis.name}. Rename one.")
+        matched[axis] = level
     unnamed = [level for level in levels if level.name is None]
     while unnamed:
         free = [axis for axis in shape.axes if axis not in matched]
@@ -247,7 +252,7 @@ def labelled(table: Any, shape: Shape) -> tuple[Array, Shape]:
         time = next((k for k in levels if k.name in _TIMES and k.name != shape.axes[0].name), None)
         if time := time or (levels[0] if levels[0].is_numbered else None):
             shape = _with_ticks(shape, time.name or "tick", len(time.labels))
-    matched = _match(levels, shape.axes, shape)
+    matched = _match(levels, shape)
     has_cases = shape.kind == "normal" or (shape.kind != "scores" and values.dtype.kind != "f")
     axes = shape.axes if shape.own in matched or not has_cases else shape.parents
     for axis in (axis for axis in axes if axis not in matched):

@@ -78,8 +78,7 @@ class _Call:
         misplaced = [
             p
             for p, axis in zip(free, shape.axes, strict=False)
-            if (p.name in named or p.name in shape.entry.scope.variables)
-            and p.name not in axis.names
+            if p.name not in axis.names and (p.name in named or p.name in shape.entry.scope)
         ]
         strangers = [p for p in wanted if p.name not in named]
         lost = [p for p in strangers if p.kind not in _POSITIONAL]
@@ -124,6 +123,14 @@ class _Call:
 
     def number(self, answer: Any, case: Labels) -> Any:
         """Or an expression, which is read later."""
+        if self.reads_own and (
+            isinstance(answer, dict | list)
+            or (answer in self._shape.axes[-1].variable.labels and isinstance(answer, str))
+        ):
+            own = self._shape.axes[-1].name
+            raise self.refusal(
+                answer, case, f"a number, since it takes {own}; or list more parents"
+            )
         if isinstance(answer, str):
             return answer
         if not isinstance(answer, int | float) or not abs(answer) < 1e308:
@@ -154,7 +161,7 @@ def _case(call: _Call, case: Labels, shape: Shape) -> Any:
                 raise shape.error(f"{cause}, {own.variable.unknown(key)}")
             key = key if index is None else label_key(str(labels[index]))
             numbers[key] = call.number(number, case)
-        if shape.kind == "scores" and shape.parents:  # a row of a matrix
+        if shape.is_matrix:
             return [numbers.get(str(label), numbers.get("*", 0)) for label in labels]
         return numbers
     if shape.kind == "normal":

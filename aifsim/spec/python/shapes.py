@@ -122,6 +122,11 @@ class Shape:
         return (*self.parents, self.own) if self.own else self.parents
 
     @property
+    def is_matrix(self) -> bool:
+        """Whether it is one of a Gaussian model's."""
+        return self.kind == "scores" and bool(self.parents) and not self.by_tick
+
+    @property
     def indices(self) -> Mapping[str, Label]:
         return self.entry.scope.indices
 
@@ -234,7 +239,9 @@ class Shapes:
 
         *rows, column = kinds
         own = f"{column}_other" if column in rows else column
-        return Shape(entry, "scores", tuple(axis(row, row) for row in rows), axis(column, own))
+        return Shape(
+            entry, "scores", tuple(axis(row, row, f"{row}_next") for row in rows), axis(column, own)
+        )
 
 
 def _parents(said: Entry) -> Iterator[Axis]:

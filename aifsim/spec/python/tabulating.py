@@ -8,21 +8,17 @@ from collections.abc import Sequence
 from pathlib import Path as Folder
 from typing import Any
 
-import attrs
 import numpy as np
 
-from aifsim.circuits.tape import Array
 from aifsim.spec.documents import is_labelled, plain
 from aifsim.spec.layers import Document, Layers, lookup
 from aifsim.spec.merging import RIVALS
 from aifsim.spec.overlays import TABLED
-from aifsim.spec.python.arrays import labelled, positional
-from aifsim.spec.python.functions import called, check_calls
+from aifsim.spec.python import cells
+from aifsim.spec.python.functions import check_calls
 from aifsim.spec.python.shapes import Path, Place, Shape, Shapes, place_of
-from aifsim.spec.writing import written_table
 
 _WORLD = ("environment", "model")
-_NORMAL = ("mean", "sd")
 
 
 def _get(document: Any, path: Path) -> Any:
@@ -33,49 +29,6 @@ def _put(document: Document, path: Path, value: Any) -> None:
     for key in path[:-1]:
         document = document[key] if isinstance(key, int) else document.setdefault(key, {})  # type: ignore[index]
     document[path[-1]] = value
-
-
-def _cells(table: Any, shape: Shape) -> tuple[Array, Shape]:
-    """A normal's mean and sd become one case."""
-    if isinstance(table, dict):
-        part = attrs.evolve(shape, kind="number", own=None)
-        attrs.evolve(shape.entry, value=table).table(_NORMAL)
-        for key in (key for key in _NORMAL if key not in table):
-            raise shape.entry[key].mismatch("a number, an array or a function")
-        parts = [
-            np.full(shape.sizes, table[key], object)
-            if np.isscalar(table[key])
-            else _cells(table[key], attrs.evolve(part, entry=shape.entry[key]))[0].astype(object)
-            for key in _NORMAL
-        ]
-        cells = np.stack(parts, axis=-1)
-    elif callable(table):
-        return called(table, shape), shape
-    else:
-        cells, shape = (labelled if is_labelled(table) else positional)(table, shape)
-    if shape.kind == "normal" and cells.ndim > len(shape.parents):
-        cases = [dict(zip(_NORMAL, row, strict=True)) for row in cells.reshape(-1, 2).tolist()]
-        cells = np.array(cases, object).reshape(shape.sizes)
-    return cells, shape
-
-
-def _written(table: Any, shape: Shape) -> tuple[Any, Shape]:
-    """An array with no labels stays in lists, as do a matrix and preferences by tick."""
-    cells, shape = _cells(table, shape)
-    has_rows = cells.ndim > len(shape.parents)
-    if shape.own and shape.kind == "distribution" and not (has_rows or callable(table)):
-        cases = np.empty(cells.shape, object)
-        for case, label in np.ndenumerate(cells):
-            cases[case] = shape.certain(plain(label, ""), f"in the cell{shape.at(case)}")
-        cells = cases
-    elif cells.dtype == object and not (callable(table) or isinstance(table, dict)):
-        cells = np.frompyfunc(lambda cell: plain(cell, str(shape.error(""))), 1, 1)(
-            cells, out=cells.copy()
-        )
-    if shape.kind == "scores" or shape.by_tick or isinstance(table, np.ndarray):
-        return cells.tolist(), shape
-    own = shape.own.variable if shape.own and has_rows else None
-    return written_table(cells, [axis.variable for axis in shape.parents], own), shape
 
 
 def _names(table: Any) -> set[Any]:
@@ -118,6 +71,11 @@ class Tabulating:
         return copy
 
     def finish(self) -> None:
+        for document, source, _, place in self._waiting:
+            layers = self._shapes_in(place.layers, source, None).layers
+            if own := _own_parent(place, _get(document, place.path), layers):
+                _put(document, (*place.prefix, *place.owner, "depends_on"), [own])
+        self._shapes.clear()
         for waiting in self._waiting:
             self._tabulate(*waiting)
 
@@ -182,10 +140,8 @@ class Tabulating:
         owner, depends_on = (*place.prefix, *place.owner), None
         if place.field[0] == "rules":
             depends_on = _get(document, (*owner, *place.field[:2])).get("depends_on", [])
-        elif own := _own_parent(place, table, shapes):
-            _put(document, (*owner, "depends_on"), depends_on := [own])
         members = shapes.of(place, depends_on)
-        if place.rows[-1:] in (("mean",), ("sd",)):
+        if place.rows and place.rows[-1] in cells.NORMAL:
             whole = place._replace(rows=place.rows[:-1])
             shape = _within(next(iter(shapes.of(whole, depends_on).values())), whole.rows)
             if shape.kind == "normal" and all(
@@ -199,7 +155,7 @@ class Tabulating:
             check_calls(function, [*members.values()])
         written = {}
         for name, shape in members.items():
-            written[name], shape = _written(table, shape)
+            written[name], shape = cells.written(table, shape)
             if shape.by_tick and shape.parents and shape.parents[0].name == "step":
                 _put(document, (*owner, "preference_by"), "step")
         first, *others = written.values()
@@ -254,18 +210,17 @@ def _within(shape: Shape, rows: Path) -> Shape:
     return shape
 
 
-def _own_parent(place: Place, table: Any, shapes: Shapes) -> str | None:
+def _own_parent(place: Place, table: Any, layers: Layers) -> str | None:
     """A factor that lists no parents depends on itself, if its table names it as one."""
     if place.owner[:1] != ("factors",) or place.field != ("table",) or place.rows:
         return None
-    if any(shapes.layers.get(*place.owner[:cut], "depends_on") is not None for cut in (2, 4)):
+    if any(layers.get(*place.owner[:cut], "depends_on") is not None for cut in (2, 4)):
         return None
-    shape = next(iter(shapes.of(place).values()))
-    family, names = str(place.owner[1]), _names(table)
-    is_table = callable(table) or np.ndim(table) > 1
-    if not (is_table and names & {family, shape.axes[0].variable.name}):
+    family, indices = place.owner[1], layers.names(*place.owner[:2], "for_each")
+    is_table = callable(table) or table.ndim > 1
+    if not (is_table and _names(table) & {family, "_".join(place.owner[1::2])}):
         return None
-    return f"{family}[{', '.join(shape.indices)}]" if shape.indices else family
+    return f"{family}[{', '.join(indices)}]" if indices else str(family)
 
 
 def _rule(member: Shape, parents: Any, table: Any) -> Document:
