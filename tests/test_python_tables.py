@@ -9,6 +9,7 @@ import numpy as np
 import pandas
 import pytest
 import xarray
+from scipy import sparse
 
 import aifsim
 from support import SPECS, bit, close, spec
@@ -176,6 +177,7 @@ NORMALS = pandas.DataFrame({"sd": SDS, "mean": MEANS}, X)
     [
         np.c_[MEANS, SDS],
         NORMALS,
+        NORMALS.rename_axis("x").to_xarray(),
         NORMALS.rename_axis("x").reset_index(),
         {"mean": MEANS, "sd": NORMALS["sd"][::-1]},
         {"sd": list(SDS), "mean": lambda x: 2 ** X.index(x)},
@@ -361,7 +363,7 @@ def with_cell(value):
         (lambda x, go: {"a": 0.5}, r"a\.stay: the probabilities sum to 0.5"),
         (lambda go, state: state, "Name each argument after a parent"),
         (lambda x, go, extra: x, "returned 'a' where .* since it takes x_next"),
-        (LABELLED.to_dataset(name="p"), "Give a NumPy array, a DataArray or a DataFrame"),
+        (sparse.csr_array(B[0]), "Give a NumPy array, a DataArray or a DataFrame"),
         (lambda state: state, "Name each argument after a parent"),
     ],
 )

@@ -42,7 +42,7 @@ def test_the_roomba_report_shows_in_a_browser(tmp_path):
         pytest.skip("Chromium is not installed")
     flags = (
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --window-size=960,3400"
+        "--disable-component-update --disable-sync --window-size=960,5400"
     )
     sandbox = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     subprocess.run(

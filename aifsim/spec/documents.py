@@ -207,7 +207,7 @@ def plain(
         return text
     if not isinstance(value, str | int | float):
         mend = "Put it in quotes, or leave it out."
-        if hasattr(value, "shape") or hasattr(value, "dims"):
+        if hasattr(value, "shape"):
             mend = "Give a NumPy array, a DataArray or a DataFrame."
         if _is_table(value):
             mend = "Give a number, a list or an expression; only a table may be one of these."

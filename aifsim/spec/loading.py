@@ -185,7 +185,7 @@ class Spec:
                 f"{self.source}: there is no scenario {name!r}. {suggest(name, self.scenarios)}"
             )
         for keys, _ in self._late:
-            if _sets(self._overlays.get(name, {}), keys):
+            if keys != ("description",) and _sets(self._overlays.get(name, {}), keys):
                 message = f"{key_path(keys)} overrides the value that the scenario {name!r} sets."
                 warnings.warn(message, Notice, stacklevel=2)
         return self.scenarios[name]
