@@ -172,3 +172,18 @@ def test_the_report_marks_the_action_that_the_run_took(tmp_path):
         assert f"taken was go = {label}." in text and set(
             re.findall(r"(\w) \(taken\)", figure)
         ) == {label}
+
+
+def test_weights_and_numbers_reach_the_rows_and_the_report(tmp_path):
+    corridor = spec("corridor")
+    results = aifsim.replay(corridor, SPECS / "corridor.csv", scenario="main")
+    aifsim.save_csv(results, rows := tmp_path / "rows.csv")
+    again = aifsim.replay(corridor, rows, scenario="main")
+    assert again["main/beliefs/place"].equals(results["main/beliefs/place"])
+    agent = aifsim.Agent(corridor)
+    for distance, door in [(12.9, 0.15), (10.2, 0.95), (11.4, 0.3), (None, 0.05), (7.6, None)]:
+        readings = {"distance": distance, "beside": door and {"door": door, "wall": 1 - door}}
+        agent.step(readings, applied=None if distance == 12.9 else {"move": "forward"})
+    aifsim.report(results, page := tmp_path / "page.html")
+    stay = agent.decisions["move"].sel(move="stay").item()
+    assert f"<td>stay</td><td>{stay:.4g}</td><td>taken" in page.read_text("utf-8")

@@ -113,7 +113,13 @@ def _explained(spec: Spec, node: xarray.DataTree) -> tuple[str, xarray.Dataset]:
     for tick in range(min(_DECISION_TICK + 1, node.sizes["tick"])):
         if not (taken := _labels(model, actions, tick)):
             break
-        agent.step(seen := _labels(model, readings, tick), applied=applied)
+        seen = _labels(model, readings, tick)
+        for name, cells in group(node, "weights").items():
+            if name not in seen and cells[0, tick].any():
+                seen[name] = dict(
+                    zip(model.variables[name].labels, cells[0, tick].tolist(), strict=True)
+                )
+        agent.step(seen, applied=applied)
         applied, last = taken, tick
     explanation = agent.explain(applied=applied)
     read = [f"{name} = {number(label, 4)}" for name, label in seen.items()]

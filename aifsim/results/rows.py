@@ -54,6 +54,11 @@ def _columns(name: str, node: xarray.DataTree, runs: slice) -> dict[str, Any]:
         for key, array in groups[path].data_vars.items() if path in groups else ():
             found = _labelled(node, str(key), array, runs)
             columns |= {"reference." * ("/" in path) + title: c for title, c in found.items()}
+    for key, array in groups["weights"].data_vars.items() if "weights" in groups else ():
+        cells = array.values[runs].reshape(-1, array.shape[-1])
+        cells = np.where(cells.any(axis=1, keepdims=True), cells, np.nan)  # a missing reading
+        labels = node.dataset[f"{key}_value"].values
+        columns |= {f"{key}={label}": cells[:, k] for k, label in enumerate(labels)}
     return columns
 
 

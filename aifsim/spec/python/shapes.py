@@ -268,7 +268,9 @@ def _shape(entry: Entry, field: Path, variable: Variable | None, said: Entry) ->
         return Shape(entry, "number", parents or (Axis(variable, plain),) * bool(later), None)
     if variable.is_number:
         if not is_table:
-            raise entry.error(f"{variable.name} is a number, and has no labels to lay this out by.")
+            raise entry.error(
+                f"{variable.name} is a number, and has no labels. Give an expression."
+            )
         return Shape(entry, "normal", parents, Axis(Variable(plain[0], variable.columns), plain))
     own = Axis(variable, (later or plain) if is_table else (*plain, *later))
     kind: Kind = "scores" if field[-1] in ("utility", "rate") else "distribution"
