@@ -185,5 +185,5 @@ def test_weights_and_numbers_reach_the_rows_and_the_report(tmp_path):
         readings = {"distance": distance, "beside": door and {"door": door, "wall": 1 - door}}
         agent.step(readings, applied=None if distance == 12.9 else {"move": "forward"})
     aifsim.report(results, page := tmp_path / "page.html")
-    stay = agent.decisions["move"].sel(move="stay").item()
+    stay = agent.decisions["move"].sel(move_value="stay").item()
     assert f"<td>stay</td><td>{stay:.4g}</td><td>taken" in page.read_text("utf-8")

@@ -108,6 +108,7 @@ ROWS = {
     "VARIABLES": "Variables",
     "PARENTS": "Parents",
     "LEAVES": "Cases",
+    "FUNCTION_CASES": "Calls of a Python function",
     "TABLE_CELLS": "Numbers in a table",
     "JOINT_STATES": "Joint states of",
     "WORKING_CELLS": "Numbers alive",

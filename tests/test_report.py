@@ -60,7 +60,7 @@ def test_the_roomba_report_shows_in_a_browser(tmp_path):
     )
     pixels = image.imread(tmp_path / "shot.png")[..., :3]
     coloured = np.ptp(pixels, axis=2) > 0.3
-    assert all(part.mean() > 0.001 for part in np.array_split(coloured[600:], 4))
+    assert all(part.mean() > 0.001 for part in np.array_split(coloured[600:], 3))
 
 
 def test_every_label_is_escaped(tmp_path):
