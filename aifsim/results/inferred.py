@@ -88,16 +88,10 @@ class Inferred(Mapping[str, xarray.DataArray]):
 
     def _blocks(self) -> list[Block]:
         if self.task == "learn":
-            return [
-                repr(self),
-                frame_grid(pandas.DataFrame({"log likelihood": self.history}).rename_axis("step")),
-            ]
-        return [
-            repr(self),
-            frame_grid(
-                self.to_frame().rename_axis(index=None if self.task == "stationary" else "row")
-            ),
-        ]
+            frame = pandas.DataFrame({"log likelihood": self.history}).rename_axis("step")
+        else:
+            frame = self.to_frame().rename_axis(None if self.task == "stationary" else "row")
+        return [repr(self), frame_grid(frame)]
 
     def __repr__(self) -> str:
         return f"<Inferred by {self.task}: {', '.join(self)}>"

@@ -87,8 +87,9 @@ def summarise(results: xarray.DataTree) -> dict[str, Any]:
 
 
 def _varies(values: Array) -> bool:
-    known = values[~np.isnan(values)]
-    return bool(known.size and np.ptp(known) > 1e-12 * max(1, abs(known).max()))
+    """From run to run, at any point of a sweep."""
+    least, most = np.fmin.reduce(values, axis=-1), np.fmax.reduce(values, axis=-1)
+    return bool(np.any(most > least + 1e-12 * np.maximum(1, abs(least))))
 
 
 def fixed_means(node: xarray.DataTree, metrics: dict[str, Array]) -> set[str]:
