@@ -20,6 +20,7 @@ VARIABLES = 20_000
 PARENTS = 400  # that one case of a table reads
 LEAVES = 120_000  # cases of one table written as rules
 IMPORTED_ROWS = 1_200_000  # of one table that a POMDP file is written out as
+FUNCTION_CASES = 250_000  # for which a Python function is called, to give one table
 TABLE_CELLS = 2**25  # numbers in one table
 JOINT_STATES = 2**24  # of a belief that is kept whole
 PARTICLE_CELLS = 2**26  # numbers in all the particles of one belief

@@ -21,6 +21,7 @@ GROUPS = (
     "sequences",
     "readings",
     "linear",
+    "rows",
     "solver",
     "fits",
     "groups",

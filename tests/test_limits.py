@@ -109,6 +109,7 @@ ROWS = {
     "VARIABLES": "Variables",
     "PARENTS": "Parents",
     "LEAVES": "Cases",
+    "FUNCTION_CASES": "Calls of a Python function",
     "TABLE_CELLS": "Numbers in a table",
     "JOINT_STATES": "Joint states of",
     "PARTICLE_CELLS": "Numbers in the particles",

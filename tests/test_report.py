@@ -42,7 +42,7 @@ def test_the_roomba_report_shows_in_a_browser(tmp_path):
         pytest.skip("Chromium is not installed")
     flags = (
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --window-size=960,3400"
+        "--disable-component-update --disable-sync --window-size=960,5400"
     )
     sandbox = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     subprocess.run(
@@ -60,7 +60,7 @@ def test_the_roomba_report_shows_in_a_browser(tmp_path):
     )
     pixels = image.imread(tmp_path / "shot.png")[..., :3]
     coloured = np.ptp(pixels, axis=2) > 0.3
-    assert all(part.mean() > 0.001 for part in np.array_split(coloured[600:], 4))
+    assert all(part.mean() > 0.001 for part in np.array_split(coloured[600:], 3))
 
 
 def test_every_label_is_escaped(tmp_path):

@@ -3,9 +3,19 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from aifsim.cli.display import progress_bars
 from aifsim.errors import Error, OutputError
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def save_rows(frame: "pandas.DataFrame", path: Path) -> None:
+    from aifsim.results.row_files import write_frame  # Polars is slow to import
+
+    write_frame(frame, path)
 
 
 def show_and_save(
@@ -16,7 +26,7 @@ def show_and_save(
     try:
         show()
         sys.stdout.flush()
-    except (Exception, SystemExit) as error:  # Rich exits if the reader of a pipe has left
+    except Exception as error:  # the reader of a pipe may have left
         failures.append(error)
     for path, save in outputs:
         if path:
@@ -29,7 +39,7 @@ def show_and_save(
     # That a file was not saved must be said, whatever else failed.
     errors = [failure for failure in failures if isinstance(failure, Error)]
     if errors and len(failures) > 1:
-        others = [repr(e) for e in failures if not isinstance(e, Error | SystemExit)]
+        others = [repr(e) for e in failures if not isinstance(e, Error | BrokenPipeError)]
         raise OutputError(" ".join([*map(str, errors), *others]))
     if failures:
         raise failures[-1]
