@@ -24,7 +24,6 @@ from aifsim.data.weights import read_weights, settled_labels, spread_out
 from aifsim.errors import DataError, Notice
 from aifsim.model.dynamic import Model
 from aifsim.model.gaussian import TimedModel
-from aifsim.model.readings import LARGEST
 from aifsim.model.variables import Variable
 from aifsim.spec.data import Order, Sources
 from aifsim.spec.entries import Entry
@@ -119,10 +118,11 @@ def _cells(
     """
     floats = any(variable.is_number for variable in variables)
     shape = len(columns.sheet), len(layout), len(variables)
-    cells = np.full(shape, np.nan) if floats else np.full(shape, -1, np.int32)
+    cells = np.empty(shape, float if floats else np.int32)
     weights: dict[str, Array] = {}
     for (tick, table), (k, variable) in itertools.product(enumerate(layout), enumerate(variables)):
         if not (entry := table.get(variable.name)):
+            cells[:, tick, k] = np.nan if floats else -1
             continue
         if (given := read_weights(columns, variable, entry)) is not None:
             own = weights.setdefault(variable.name, np.zeros((*shape[:2], variable.size)))
@@ -131,18 +131,12 @@ def _cells(
             if not entry.keys:  # nothing maps it, so it must have a column of its own
                 columns.require(variable.name)
             read = columns.read(variable, entry)
-        if variable.is_number and variable.role == "modality":
-            _check_sizes(columns.sheet, str(entry.value), read)
         read = read[rows]
+        if shape[1:] == (1, 1) and not weights:  # a long series of one variable needs no copy
+            return read[:, None], {}
         cells[:, tick, k] = np.where(read < 0, np.nan, read) if floats and variable.labels else read
     ticks = shape[0] * shape[1]
     return cells.reshape(ticks, shape[2]), {k: w.reshape(ticks, -1) for k, w in weights.items()}
-
-
-def _check_sizes(sheet: Sheet, name: str, readings: Array) -> None:
-    if np.fmax.reduce(readings) > LARGEST or np.fmin.reduce(readings) < -LARGEST:
-        row = int(np.nanargmax(np.abs(readings)))
-        raise sheet.error(row, name, "a reading must lie between -1e100 and 1e100.")
 
 
 def _trial_starts(

@@ -20,6 +20,7 @@ from aifsim.data import cells
 from aifsim.data.cells import folded
 from aifsim.data.sheet import Sheet, label_index
 from aifsim.errors import DataError, Error, Notice
+from aifsim.model.readings import LARGEST
 from aifsim.model.variables import Variable
 from aifsim.spec.entries import Entry
 from aifsim.spec.expressions import Expression, Scope, UnsetError
@@ -206,8 +207,9 @@ class Columns:
     def read(self, variable: Variable, entry: Entry) -> Array:
         """By row, the index of a label of `variable` or -1; or, if it has none, a number or NaN."""
         if (name := self.column(entry)) is not None:
-            sheet = self.sheet
-            return sheet.labels(variable, name) if variable.labels else sheet.numbers([name])[:, 0]
+            if variable.labels:
+                return self.sheet.labels(variable, name)
+            return self.sheet.numbers([name], _largest(variable))[:, 0]
         codes, results = self._evaluated(entry)
         read = list(map(_label if variable.labels else _number, [variable] * len(results), results))
         if None in read:
@@ -250,7 +252,11 @@ def _label(variable: Variable, result: Any) -> int | None:
     return -1 if folded(result) in cells.NOT_AVAILABLE else None
 
 
+def _largest(variable: Variable) -> float:
+    return LARGEST if variable.role == "modality" else 1e308
+
+
 def _number(variable: Variable, result: Any) -> float | None:
     if isinstance(result, int | float):
-        return float(result) if abs(result) < 1e308 else None
+        return float(result) if abs(result) <= _largest(variable) else None
     return math.nan if result == "" else None

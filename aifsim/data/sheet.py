@@ -238,8 +238,8 @@ class Sheet:
             found.append(np.array(indices, np.int32)[codes])
         return found[0] if len(found) == 1 else np.concatenate(found)
 
-    def numbers(self, names: Sequence[str]) -> Array:
-        """The columns `names` as (row, name) floats; NaN where the cell is missing."""
+    def numbers(self, names: Sequence[str], largest: float = 1e308) -> Array:
+        """The columns `names` as (row, name) floats within ±`largest`; NaN where one is missing."""
         table = np.empty((len(self), len(names)))
         for values, name in zip(table.T, names, strict=True):
             columns = [part.column(name) for part in self._parts]
@@ -251,11 +251,13 @@ class Sheet:
                 codes, found = self.values(name)
                 numbers = [np.nan if none else np.inf if n is None else n for _, n, none in found]
                 values[...] = np.array(numbers)[codes]
-            for row in np.flatnonzero(np.isinf(values))[:1]:
-                codes, texts = self.distinct(name)
+            if np.fmax.reduce(values) > largest or np.fmin.reduce(values) < -largest:
+                row, (codes, texts) = int(np.argmax(np.abs(values) > largest)), self.distinct(name)
                 text = texts[codes[row]]
-                cause = f"{text!r} is not a finite number. Write it like 1234.5. {_advice(text)}"
-                raise self.error(row, name, cause)
+                cause = f"{text!r} is not a finite number. Write it like 1234.5."
+                if np.isfinite(values[row]):
+                    cause = f"{values[row]:g} is past the limit of ±{largest:g}."
+                raise self.error(row, name, f"{cause} {_advice(text)}")
         return table
 
 

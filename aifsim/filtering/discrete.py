@@ -23,7 +23,7 @@ from aifsim.model.table import Table
 from aifsim.wording import memory
 
 _KEPT_BYTES = 2**25
-_COUNTED_TICKS, _COUNTED_CELLS = 32, 2**12  # the most of a series that is counted at a time
+_COUNTED_TICKS, _COUNTED_CELLS = 64, 2**13  # the most of a series that is counted at a time
 
 
 class Passed(NamedTuple):

@@ -10,7 +10,7 @@ from aifsim.circuits.rows import Rows
 from aifsim.circuits.tensors import Dim, Ring, Tensor, contract
 from aifsim.filtering.forward import Actions, with_actions
 from aifsim.filtering.prediction import next_axis
-from aifsim.model.readings import Reading, SoftReading, centred, is_read
+from aifsim.model.readings import Reading, is_read
 from aifsim.model.table import Table
 
 TICK: Dim = ("tick",)  # the axis of tables that hold several ticks at once
@@ -20,17 +20,38 @@ _CASE, _VALUE = ("case",), ("value",)
 def counted_reading(table: Table, reading: Reading, numbers: Rows) -> Rows:
     """(…, case of the parents or 1, value): what `reading` counts, in a case that is certain.
 
-    That is the probability of each label. For a number it is (reading − mean)ᵏ, with k = 0, 1, 2.
-    A missing reading counts nothing. `numbers` is the circuit's input.
+    That is the probability of each label, or 0 for a missing reading. `numbers` is the circuit's
+    input.
     """
-    if isinstance(reading, Rows) and not table.variable.is_number:
+    if isinstance(reading, Rows):
         return reading[..., None, None].equals(np.arange(table.variable.size, dtype=float))
-    rows = table.leaves.read(numbers)[table.tree.dense(table.parents).leaves.ravel()]
-    if isinstance(reading, SoftReading):
-        return reading.posterior(rows)
-    gaps = centred(reading[..., None], rows[:, 0])
-    powers = is_read(table.variable, reading)[..., None].broadcast(gaps.shape), gaps, gaps * gaps
-    return Rows(numbers.circuit, np.stack([power.ids for power in powers], axis=-1))
+    return reading.posterior(
+        table.leaves.read(numbers)[table.tree.dense(table.parents).leaves.ravel()]
+    )
+
+
+def expected_moments(table: Table, posterior: Tensor, actions: Actions, readings: Rows) -> Rows:
+    """(case of the parents, k): Σ q(case) · (reading − mean)ᵏ over the ticks, for k = 0, 1, 2.
+
+    `table` is that of a number, and its `readings`, `posterior` and `actions` have the axis `TICK`.
+    """
+    circuit, parents = readings.circuit, [parent.name for parent in table.parents]
+    axes, present = [TICK, *parents], is_read(table.variable, readings)
+    shares = Elimination(with_actions([posterior], actions, axes), axes).result
+    means = table.array()[..., 0]
+    gaps = contract(
+        Tensor.of(circuit, circuit.stack([present.choose(readings, 0.0), present]), [_VALUE, TICK]),
+        Tensor.of(circuit, np.stack([np.ones(means.shape), -means]), [_VALUE, *parents]),
+        axes,
+    )
+    pairs = (
+        (shares, Tensor.of(circuit, present, [TICK])),
+        (shares, gaps),
+        (contract(shares, gaps, axes), gaps),
+    )
+    return circuit.stack(
+        [contract(*pair, parents).rows(parents).reshape(-1) for pair in pairs]
+    ).transpose()
 
 
 def expected_counts(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import attrs
 import numpy as np
@@ -13,7 +14,13 @@ from aifsim.circuits.program import Program
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tensors import Dim, Listed, Ring, Tensor, contract
 from aifsim.errors import LimitError
-from aifsim.filtering.expected_counts import TICK, counted_reading, counted_shape, expected_counts
+from aifsim.filtering.expected_counts import (
+    TICK,
+    counted_reading,
+    counted_shape,
+    expected_counts,
+    expected_moments,
+)
 from aifsim.filtering.forest import Forest
 from aifsim.filtering.forward import Actions, ForwardStep, with_actions
 from aifsim.filtering.prediction import next_axis
@@ -167,7 +174,9 @@ class Steps:
         }
         first = Tensor.of(circuit, circuit.input(ticks), [TICK])
         for index, table in enumerate(counted):
-            if table.variable.role == "modality":
+            if table.variable.is_number:
+                gain = expected_moments(table, smoothed, applied, cast(Rows, readings[table.name]))
+            elif table.variable.role == "modality":
                 seen = counted_reading(_fixed(table), readings[table.name], self._nothing)
                 gain = expected_counts(table, [smoothed], applied, Ring.PLAIN, seen)
             elif table is model.priors[table.name]:
@@ -178,7 +187,9 @@ class Steps:
                 gain = expected_counts(
                     table, pairs, {k: a.within(ring) for k, a in applied.items()}, ring
                 )
-            counts[index] = counts[index] + gain.reshape(-1)
+            # As a contraction, a large sum is quick to build.
+            both = Tensor.of(circuit, circuit.stack([counts[index], gain.reshape(-1)]), "ac")
+            counts[index] = both.marginal("c").rows()
         return circuit.compile(counts)
 
     def _ones(self) -> list[Tensor]:

@@ -87,23 +87,17 @@ def is_read(modality: Variable, reading: Reading) -> Rows:
     return reading.equals(reading) if modality.is_number else reading > -1.0
 
 
-def centred(reading: Rows, means: Any) -> Rows:
-    """A number `reading` less each of `means`, or 0 if it is missing."""
-    present = reading.equals(reading)
-    return _combined([present.choose(reading, 0.0), present], [np.ones(len(means)), -means])
-
-
 def log_density(reading: Rows, leaves: Any) -> Rows:
     """ln N(`reading`; mean, sd) for each of the (leaf, 2) `leaves`."""
     means, sds, present = leaves[:, 0], leaves[:, 1], reading.equals(reading)
     peaks = -(sds.log() if isinstance(sds, Rows) else np.log(sds)) - 0.5 * math.log(2 * math.pi)
-    gaps = centred(reading, means)
+    gaps = _combined([present.choose(reading, 0.0), present], [np.ones(len(means)), -means])
     return _combined([gaps * gaps, present], [-0.5 / (sds * sds), peaks])
 
 
 def _combined(values: Sequence[Rows], factors: Sequence[Any]) -> Rows:
     """Σ value · factor at each leaf. As one sum, it takes one instruction."""
-    circuit, shape = values[0].circuit, np.broadcast_shapes(values[0].shape, factors[0].shape)
+    circuit = values[0].circuit
     stack = circuit.stack if any(isinstance(f, Rows) for f in factors) else np.stack
-    terms = np.stack([value.broadcast(shape).ids for value in values], axis=-1)
-    return circuit.dot(Rows(circuit, terms), stack(factors).transpose())
+    terms = circuit.stack([value.broadcast(factors[0].shape) for value in values])
+    return circuit.dot(terms.transpose(), stack(factors).transpose())

@@ -160,6 +160,19 @@ def filled(width: int, value: Number) -> Lanes:
     return Lanes(builder := _builder.get(), spread(builder, symbol(value).value, width))
 
 
+def joined(lanes: Sequence[Lanes]) -> Lanes:
+    """Single `lanes` as one vector."""
+    builder, vector = _builder.get(), ir.VectorType(DOUBLE, len(lanes))(None)
+    for position, lane in enumerate(lanes):
+        vector = builder.insert_element(vector, _scalar(lane), INT32(position))
+    return Lanes(builder, vector)
+
+
+def split(x: Lanes) -> list[Lanes]:
+    """Each lane by itself."""
+    return [Lanes(x.builder, spread(x.builder, _scalar(x, lane), 1)) for lane in range(x.width)]
+
+
 def load(memory: Span, index: Any, width: int) -> Lanes:
     """`width` items from `index` on, which are floats or int32."""
     builder = _builder.get()
@@ -180,15 +193,12 @@ def gather(memory: Span, index: Any, stride: Any, width: int) -> Lanes:
     """`width` floats from `index` on, `stride` apart. A constant 0 or 1 takes a single load."""
     if width == 1 or (isinstance(stride, int) and stride in (0, 1)):
         return load(memory, index, width) if width > 1 and stride else filled(width, memory[index])
-    builder, vector = _builder.get(), ir.VectorType(DOUBLE, width)(None)
-    for lane in range(width):
-        vector = builder.insert_element(vector, _scalar(memory[index + lane * stride]), INT32(lane))
-    return Lanes(builder, vector)
+    return joined([memory[index + lane * stride] for lane in range(width)])
 
 
 def scatter(memory: Span, index: Any, stride: Any, x: Lanes) -> None:
-    for lane in range(x.width):
-        x.builder.store(_scalar(x, lane), memory.pointer(index + lane * stride))
+    for lane, value in enumerate(split(x)):
+        memory[index + lane * stride] = value
 
 
 def copy_cells(target: Span, to: Any, source: Span, start: Any, count: Any) -> None:

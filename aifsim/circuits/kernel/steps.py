@@ -9,7 +9,20 @@ from typing import Any
 from aifsim.circuits.kernel import codes
 from aifsim.circuits.kernel.compiling import inline, piece
 from aifsim.circuits.kernel.interpreter import run_block
-from aifsim.circuits.kernel.memory import Span, copy_cells, from_library, nanoseconds, prefetch
+from aifsim.circuits.kernel.memory import (
+    Span,
+    copy_cells,
+    from_library,
+    joined,
+    load,
+    nanoseconds,
+    prefetch,
+    split,
+    store,
+)
+
+_TILE = 8  # floats in a cache line
+_LINE = tuple(range(_TILE))
 
 
 @inline
@@ -44,6 +57,22 @@ def _copy(target: Any, source: Any, rows: int, lanes: int, item: str, size: int)
             cells[0][0] = cells[1][0]
 
 
+@inline
+def _transpose(close: Any, apart: Any, rows: int, lanes: int, gathers: bool) -> None:
+    """Copies floats between a side whose lanes are `close`, and one where they lie `apart`."""
+    for lane in range(0, lanes, _TILE):
+        for row in range(rows):
+            line = Span(close[0] + row * close[1] + lane * 8, _TILE, "float64")
+            cells = [
+                Span(apart[0] + row * apart[1] + (lane + k) * apart[2], 1, "float64") for k in _LINE
+            ]
+            if gathers:
+                store(line, 0, joined([cell[0] for cell in cells]))
+            else:
+                for cell, value in zip(cells, split(load(line, 0, _TILE)), strict=True):
+                    cell[0] = value
+
+
 @piece
 def _move(steps: Any, at: int) -> None:
     """Layout: a counter and its limit, rows, lanes, bytes a cell, then for the target and the
@@ -64,7 +93,11 @@ def _move(steps: Any, at: int) -> None:
             for lane in range(lanes):
                 for offset in range(0, rows * size, 64):
                     prefetch(first + step + lane * lane_step + offset)
-    if size == 8:
+    if size == 8 and lanes % _TILE == 0 and target[2] == size and source[2] != size:
+        _transpose(target, source, rows, lanes, True)
+    elif size == 8 and lanes % _TILE == 0 and target[2] != size and source[2] == size:
+        _transpose(source, target, rows, lanes, False)
+    elif size == 8:
         _copy(target, source, rows, lanes, "int64", 8)
     else:
         _copy(target, source, rows, lanes, "int32", 4)
