@@ -16,14 +16,13 @@ from aifsim.data.recording import Recording
 from aifsim.errors import ImpossibleError, LimitError
 from aifsim.filtering.scan import added_up, scan
 from aifsim.filtering.steps import Steps
-from aifsim.filtering.underflow import precise
 from aifsim.model.dynamic import Model
 from aifsim.model.ending import ending_ruled_out, tells_of_ending
 from aifsim.model.table import Table
 from aifsim.wording import memory
 
 _KEPT_BYTES = 2**25
-_COUNTED_TICKS, _COUNTED_CELLS = 64, 2**13  # the most of a series that is counted at a time
+_COUNTED_TICKS, _COUNTED_CELLS = 32, 2**14  # that are counted at a time: at least, and at most
 
 
 class Passed(NamedTuple):
@@ -98,23 +97,12 @@ class Exact:
         self, data: Recording, joints: bool, marginals: bool
     ) -> tuple[Ring, Array, Array, Array]:
         """With probabilities, and again with logs if any came near to underflow."""
-        model = self.model
-        # With numbers or weights the step itself watches for that. Else the joints tell.
-        extra = not model.is_graded and len(model.factors) != 1
-        watched = joints or not extra or 8 * len(data) * model.joint_states < 2**29
-        ring = Ring.GUARDED if watched else Ring.LOG_PLUS
-        logs, kept, rows = self._forward(data, ring, joints or (watched and extra), marginals)
-        if watched and not self._is_precise(kept if kept.size else rows, logs):
+        logs, kept, rows = self._forward(data, ring := Ring.GUARDED, joints, marginals)
+        if math.isnan(logs.min()):
             del kept
             logs, kept, rows = self._forward(data, ring := Ring.LOG_PLUS, joints, marginals)
         self._refuse_impossible(data, logs)
         return ring, logs, kept, rows
-
-    def _is_precise(self, beliefs: Array, log_evidence: Array) -> bool:
-        if not self.model.is_graded:
-            return _is_precise(beliefs, log_evidence)
-        first = self._program(Ring.GUARDED, "initial")()[0]
-        return not math.isnan(log_evidence.min()) and bool(precise(first).all())
 
     def _refuse_impossible(self, data: Recording, logs: Array) -> None:
         if logs.min() > -math.inf:
@@ -177,7 +165,7 @@ class Exact:
         check_size(ticks, 3 * states)
         found = [self._scratch(name, ticks, states) for name in ("smoothed", "ahead")]
         ring, logs, before = self._backward(data, found)
-        block = max(1, min(_COUNTED_TICKS, _COUNTED_CELLS // states, ticks // _COUNTED_TICKS))
+        block = max(1, min(max(_COUNTED_TICKS, 2 * states), _COUNTED_CELLS // states, ticks // 32))
         inputs = [before, *found, data.readings, data.applied, data.flags(data.starts)]
         blanks = [0.0, 0.0, -math.inf if ring.on_logs else 0.0, 0, 0, 0]  # which count nothing
         program = self._program(ring, "counts", tuple(counted), block)
@@ -211,15 +199,6 @@ class Exact:
     def initial(self) -> Array:
         """The probability of each joint state at a trial's first tick."""
         return self._program(Ring.PLAIN, "initial")()[0][:, 0]
-
-
-def _is_precise(beliefs: Array, log_evidence: Array) -> bool:
-    """Whether no tick has lost digits. The greatest surprise stands for every tick's."""
-    cells, surprise = beliefs.reshape(-1, 1), -log_evidence.min(keepdims=True)[None]
-    if (least := cells.min(keepdims=True)) > 0:
-        cells = least
-    parts = np.split(cells, [len(cells) // 1024 * 1024])  # a round length is checked faster
-    return all(precise(part, surprise).all() for part in parts if len(part))
 
 
 def _agreement(ring: Ring) -> Callable[[Array, Array], Array]:

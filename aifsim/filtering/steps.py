@@ -89,8 +89,8 @@ class Steps:
         It conditions and then predicts. The filtered joint and its marginals are given if asked
         for. In `Ring.MAX_PLUS` this is the forward step of Viterbi's algorithm.
 
-        A density often leaves a posterior with cells too small for a float, which does no harm
-        while the next prior has none. Where it has, the log evidence in `Ring.GUARDED` is NaN.
+        A posterior may have cells too small for a float, which does no harm while the next prior
+        has none. Where it has, the log evidence in `Ring.GUARDED` is NaN.
         """
         step, prior = self._step, self._forest.read(self.circuit)
         readings = self.model.readings(self.circuit)
@@ -99,15 +99,12 @@ class Steps:
         likelihoods, log_scale = step.likelihoods(readings, applied)
         posterior, log_evidence = step.conditioned(prior, likelihoods)
         (following,) = step.predicted(posterior, actions).rows()
+        if self.ring == Ring.GUARDED:
+            lost = has_lost_digits(following.reshape(-1), -log_evidence)
+            log_evidence = lost.choose(math.nan, log_evidence)
+        log_evidence = log_evidence if log_scale is None else log_evidence + log_scale
         if resets:
             following = last[0].choose(step.initial(self._forest).rows()[0], following)
-        if log_scale is not None:
-            lost, log_evidence = (
-                has_lost_digits(following.reshape(-1), -log_evidence),
-                log_evidence + log_scale,
-            )
-            if self.ring == Ring.GUARDED:
-                log_evidence = lost.choose(math.nan, log_evidence)
         outputs = posterior.rows() * joints, self._marginals(posterior.joints[0]) * marginals
         return self.circuit.compile([following], log_evidence, *outputs)
 
