@@ -42,7 +42,7 @@ from .filtering.underflow import UnderflowGuard as UnderflowGuard
 from .filtering.underflow import may_underflow as may_underflow
 from .model.dynamic import Dirichlet as Dirichlet
 from .model.dynamic import Model as Model
-from .model.dynamic import spans as spans
+from .model.encoding import spans as spans
 from .model.ending import ending_ruled_out as ending_ruled_out
 from .model.gaussian import Control as Control
 from .model.gaussian import FactoredGaussian as FactoredGaussian

@@ -12,7 +12,8 @@ import numpy as np
 
 from aifsim.circuits.tape import Array
 from aifsim.errors import DataError, ImpossibleError
-from aifsim.model.dynamic import Model, UnweightedError
+from aifsim.model.dynamic import Model
+from aifsim.model.encoding import UnweightedError
 from aifsim.model.offers import offered
 from aifsim.roles.interfaces import BeliefFormError, ImpossibleReadingError
 from aifsim.simulation.live import LiveRun

@@ -87,7 +87,8 @@ class Exact:
             program,
             start,
             np.full(states, 0.0 if ring.on_logs else 1 / states),
-            _agreement(ring),
+            # A pass that has lost digits is redone in logs, and so need not be tried again.
+            lambda a, b: _agreement(ring)(a, b) | (ring == Ring.GUARDED and np.isnan(logs.min())),
             inputs,
             [logs, kept[1:], rows],
         )
@@ -204,5 +205,7 @@ class Exact:
 def _agreement(ring: Ring) -> Callable[[Array, Array], Array]:
     """Which cells of two beliefs or messages are the same but for rounding."""
     if ring.on_logs:
-        return lambda a, b: (a == b) | (np.abs(a - b) <= 1e-12)
+        return lambda a, b: (
+            (a == b) | (np.abs(a - b) <= 1e-12 + 1e-15 * np.minimum(np.abs(a), np.abs(b)))
+        )
     return lambda a, b: np.abs(a - b) <= 1e-12 * a
