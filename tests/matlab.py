@@ -4,6 +4,11 @@ import json
 
 import numpy as np
 import scipy.io
+import scipy.sparse
+
+from spm_random import DEFAULTS
+
+_WORDS = "left arm", "no-go", "1st", "it's", 'a "b"', "été", "=x", "a, b", "a.b", "time"
 
 
 def cell(*items, shape=(1, -1)):
@@ -71,40 +76,54 @@ def trials_of(reference):
     return [struct | recorded(trial, "mdp", struct.get("MDP", {})) for trial in reference["trials"]]
 
 
-def random_model(random, variant, levels):
-    """As a reference case has it. Axes of length 1 are common, since files lose them."""
-    states, outcomes = (random.integers(1, 4, random.integers(1, 3)) for _ in range(2))
-    actions, ticks = random.integers(1, 3, len(states)), int(random.integers(1, 4))
-    policies = random.integers(0, actions, (max(ticks - 1, 1), random.integers(1, 4), len(states)))
-    shapes = {
-        "A": [(n, *states) for n in outcomes],
-        "B": [(n, n, k) for n, k in zip(states, actions, strict=True)],
-        "C": [(n, ticks) for n in outcomes],
-        "D": [(n,) for n in states],
-    }
-    counted = [key for key in "ABCD" if random.random() < 0.5 and (key, variant) != ("C", "spm12")]
-    model = {
-        key: [random.uniform(0.2, 3, shape) for shape in shapes[key.upper()]]
-        for key in [*shapes, *map(str.lower, counted)]
-    }
-    model |= {"V": policies} if ticks > 1 and random.random() < 0.6 else {"U": policies[0]}
-    model |= {"T": ticks, random.choice(["E", "e"]).item(): random.uniform(1, 3, len(policies[0]))}
-    names = "alpha", "beta", "zeta", "eta", "tau", "erp", "chi", "omega"
-    settings = random.uniform([1, 1, 3, 0.2, 4, 1, 0, 0], [8, 2, 6, 1, 8, 4, 0.6, 0.5]).tolist()
-    model["settings"] = dict(zip(names[: 7 + (variant == "tutorial")], settings, strict=False))
-    if levels > 1:
-        model["lower"] = lower = random_model(random, variant, levels - 1)
-        f, g = int(random.integers(len(lower["B"]))), int(random.integers(len(outcomes)))
-        matrix = random.dirichlet(np.ones(len(lower["B"][f])), outcomes[g]).T
-        model["link"] = [{"factor": f, "modality": g, "matrix": matrix}]
-    return model
+def _stored(random, numbers):
+    """In any of the types that hold these numbers exactly."""
+    is_vector, numbers = np.ndim(numbers) == 1, trimmed(numbers)
+    kinds = [k for k in (float, bool, np.uint8, np.int32, np.float32) if _holds(k, numbers)]
+    numbers = numbers.astype(random.choice(kinds))
+    if is_vector and random.random() < 0.3:
+        return numbers.T
+    sparse = numbers.ndim == 2 and numbers.dtype in (float, bool) and random.random() < 0.3
+    return scipy.sparse.csc_array(numbers) if sparse else numbers
 
 
-def random_trial(random, model):
-    ticks, policy = model["T"], model["V"][:, 0] if "V" in model else model["U"][:1]
-    seen = random.integers(0, [len(a) for a in model["A"]], (ticks, len(model["A"])))
-    trial = {"o": seen, "u": np.resize(policy, (ticks - 1, len(model["B"])))}
-    for link in model.get("link", ()):
-        seen[:, link["modality"]] = -1
-        trial["lower"] = [random_trial(random, model["lower"]) for _ in range(ticks)]
-    return trial
+def _holds(kind, numbers):
+    with np.errstate(invalid="ignore"):
+        return np.array_equal(numbers.astype(kind), numbers)
+
+
+def any_struct_of(random, model):
+    """As `struct_of`, in one of the many ways to write it. What has a default may be left out."""
+
+    def cells(items):
+        return cell(*items, shape=(1, -1) if random.random() < 0.5 else (-1, 1))
+
+    def words(count):
+        return cells(f"{random.choice(_WORDS)} {k}" for k in range(count))
+
+    struct = struct_of(model)
+    for key in [*struct]:
+        if key in (*"ABCDabcd",):
+            struct[key] = cells(_stored(random, each) for each in model[key])
+        elif key in (*"TEeU", *model["settings"]):
+            struct[key] = _stored(random, np.ravel(struct[key]) if key != "U" else struct[key])
+    if "U" in model and random.random() < 0.5:
+        struct["U"] = trimmed(model["U"][None] + 1)
+    spare = [key for key, value in model["settings"].items() if DEFAULTS.get(key) == value]
+    spare += ["T"] * ("V" in model) + [key.upper() for key in "cde" if key in model]
+    spare += ["C"] * (not any(map(np.any, model["C"])))
+    spare += ["D"] * all((d == 1).all() for d in model["D"])
+    struct = {k: v for k, v in struct.items() if k not in spare or random.random() < 0.3}
+    if random.random() < 0.5:
+        struct["label"] = {
+            "factor": words(len(model["B"])),
+            "name": cells(words(len(b)) for b in model["B"]),
+            "action": cells(words(b.shape[2]) for b in model["B"]),
+            "modality": words(len(model["A"])),
+            "outcome": cells(words(len(a)) for a in model["A"]),
+        }
+    if "lower" in model:
+        struct["MDP"] = any_struct_of(random, model["lower"])
+        if all(np.array_equal(m := k["matrix"], np.eye(*np.shape(m))) for k in model["link"]):
+            struct["link"] = scipy.sparse.csc_array(np.vectorize(np.size)(struct["link"]) > 0)
+    return struct

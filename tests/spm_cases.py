@@ -94,7 +94,7 @@ def to_frame(model, trials):
     return frame.assign(**{f"u{f}": None for f in acting(model) if model["T"] == 1}).astype("Int64")
 
 
-def _figures(model, notes, ticks):
+def _figures(model, scheme, notes, ticks):
     """One trial, from its notes as (tick, …) arrays."""
     names = {"policy": "policy_posterior", "F": "policy_free_energy", "G": "policy_value"}
     names |= {"H": "total_free_energy", "gamma": "precision"}
@@ -104,46 +104,54 @@ def _figures(model, notes, ticks):
         if name in notes:
             out[key] = np.concatenate(notes[name])
     for key, name in {"X": "trial_beliefs", "xn": "xn", "vn": "vn"}.items():
-        if f"{name}_s0" in notes:
-            out[key] = [notes[f"{name}_s{f}"] for f in range(len(model["B"]))]
+        if f"{name}_{scheme.model.factors[0].name}" in notes:
+            out[key] = [notes[f"{name}_{factor.name}"] for factor in scheme.model.factors]
     sizes = [np.shape(b)[2] for b in model["B"]]
     out["action"] = notes.get("decisions", np.ones(ticks))[:-1].reshape(-1, *sizes)
     if "lower" in model:
         below = {k.removeprefix("lower_"): a for k, a in notes.items() if k.startswith("lower_")}
         lengths = below.pop("ticks").astype(int)
         out["lower"] = [
-            _figures(model["lower"], {k: a[t] for k, a in below.items()}, lengths[t])
-            for t in range(ticks)
+            _figures(model["lower"], scheme.lower.scheme, {k: a[t] for k, a in below.items()}, n)
+            for t, n in enumerate(lengths)
         ]
     return out
 
 
-def _counts(model, counts, tick, prefix=""):
+def _counts(model, scheme, counts, tick, prefix=""):
     def one(name, like):
         cells = np.moveaxis(counts[prefix + name].values[0, tick], -1, 0)
         return cells.reshape(*cells.shape, *[1] * (np.ndim(like) - cells.ndim))
 
-    names = {"a": "o{}", "b": "s{}", "c": "o{}_preference", "d": "s{}_initial"}
+    suffixes = {"a": "", "b": "", "c": "_preference", "d": "_initial"}
     out = {
-        key: [one(name.format(k), like) for k, like in enumerate(model[key])]
-        for key, name in names.items()
+        key: [
+            one((scheme.modalities if key in "ac" else scheme.model.factors)[k].name + suffix, like)
+            for k, like in enumerate(model[key])
+        ]
+        for key, suffix in suffixes.items()
         if key in model
     }
     return out | ({"e": one("habit", model["e"])} if "e" in model else {})
 
 
-def _joint_decisions(spec, frame):
+def _joint_decisions(spec, node):
+    """Results have each control's own probabilities, and the agent has the joint."""
+
+    def labels(group, variables, tick):
+        indices = {v: node[group][v.name].values[0, tick] for v in variables}
+        return {v.name: v.labels[k] for v, k in indices.items() if k >= 0}
+
     agent, applied, decisions = aifsim.Agent(spec, seed=0), None, []
-    for row in frame.drop(columns="trial").to_dict("records"):
-        given = {name: value for name, value in row.items() if value is not None}
-        actions = {name: given.pop(name) for name in spec["controls"] if name in given}
-        agent.step(given, applied=applied)
-        report, applied = agent._live.agent.report, actions or None
+    for tick in range(node.sizes["tick"]):
+        agent.step(labels("observations", spec.model.modalities, tick), applied=applied)
+        report = agent._live.agent.report
+        applied = labels("actions", spec.model.controls, tick) or None
         decisions.append(report.get("joint_decisions", report["decisions"])[:, 0].copy())
     return np.array(decisions)
 
 
-def gaps(found, expected, skipped=()):
+def gaps(found, expected, skipped=(), depth=0):
     """The largest difference in each figure that is `expected`, over all trials and levels."""
     worst = {}
     for ours, theirs in zip(found, expected, strict=True):
@@ -151,7 +159,9 @@ def gaps(found, expected, skipped=()):
             if key in skipped:
                 continue
             if key == "lower":
-                each = {f"lower {k}": gap for k, gap in gaps(ours[key], cells, skipped).items()}
+                # Counts are recorded at each top tick, so not after every trial two levels down.
+                below = gaps(ours[key], cells, (*skipped, *"abcde" * depth), depth + 1)
+                each = {f"lower {k}": gap for k, gap in below.items()}
             elif key == "X":  # after an early stop SPM leaves out the times that were not reached
                 pairs = zip(ours[key], map(np.array, cells), strict=True)
                 each = {key: max(abs(np.array(a)[:, : b.shape[1]] - b).max() for a, b in pairs)}
@@ -168,23 +178,57 @@ def gaps(found, expected, skipped=()):
     return worst
 
 
-def replayed(model, variant, trials, neural=False):
-    """The `spm` agent's figures for each trial, in the form of the oracle's."""
-    spec = to_spec(model, variant, len(trials))
-    spec["run"]["record"] = ["diagnostics", "decisions", "counts", *["neural"] * neural]
-    tree = aifsim.replay(spec, to_frame(model, trials), order="observe-act")["main"]
-    notes = {name: cells.values[0] for name, cells in tree["diagnostics"].data_vars.items()}
-    if acting(model):  # results have each control's own probabilities, and the agent the joint
-        notes["decisions"] = _joint_decisions(spec, to_frame(model, trials))
-    ticks, results = model["T"], []
-    for n in range(len(trials)):
+RECORD = ["observations", "actions", "states", "diagnostics", "decisions", "counts"]
+
+
+def figures(model, spec, node):
+    """The `spm` agent's figures for each trial of the first run, in the form of the oracle's."""
+    scheme = spec.scenario(None).roles["agent"].agent.options
+    notes = {name: cells.values[0] for name, cells in node["diagnostics"].data_vars.items()}
+    if acting(model):
+        notes["decisions"] = _joint_decisions(spec, node)
+    ticks, results, counts = model["T"], [], node.children.get("counts")
+    for n in range(node.sizes["tick"] // ticks):
         own = {name: cells[n * ticks : (n + 1) * ticks] for name, cells in notes.items()}
-        results.append(out := _figures(model, own, ticks))
-        counts = tree.children.get("counts")
-        out |= _counts(model, counts, (n + 1) * ticks - 1)
+        results.append(out := _figures(model, scheme, own, ticks))
+        out |= _counts(model, scheme, counts, (n + 1) * ticks - 1)
         for t, lower in enumerate(out.get("lower", ())):
-            lower |= _counts(model["lower"], counts, n * ticks + t, "lower_")
+            lower |= _counts(model["lower"], scheme.lower.scheme, counts, n * ticks + t, "lower_")
     return results
+
+
+def lived(model, spec, node):
+    """The first run's trials, as the oracle takes them."""
+
+    def trial(model, scheme, read):
+        """`read(name, tick)` gives a label's index."""
+        ticks, controls = range(model["T"]), iter(scheme.model.controls)
+        by_factor = [next(controls) if f in acting(model) else None for f in range(len(model["B"]))]
+        data = {
+            "o": [[read(m.name, t) for m in scheme.modalities] for t in ticks],
+            "u": [[read(c.name, t) if c else 0 for c in by_factor] for t in ticks[:-1]],
+        }
+        if scheme.lower:
+            below = model["lower"], scheme.lower.scheme
+            data["lower"] = [
+                trial(*below, lambda name, j, t=t: read(f"lower_{name}_{j}", t)) for t in ticks
+            ]
+        return data
+
+    scheme = spec.scenario(None).roles["agent"].agent.options
+    groups = [node[key] for key in ("observations", "actions") if key in node.children]
+    cells = {k: a.values[0] for group in groups for k, a in group.data_vars.items()}
+    return [
+        trial(model, scheme, lambda name, t, first=first: cells[name][first + t])
+        for first in range(0, node.sizes["tick"], model["T"])
+    ]
+
+
+def replayed(model, variant, trials, neural=False):
+    record = {"run.record": [*RECORD, *["neural"] * neural]}
+    spec = aifsim.load(to_spec(model, variant, len(trials)), record)
+    tree = aifsim.replay(spec, to_frame(model, trials), order="observe-act")
+    return figures(model, spec, tree["main"])
 
 
 def hint_task(alpha=32, win=4):

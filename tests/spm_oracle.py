@@ -116,7 +116,9 @@ class Oracle:
             for f, b in enumerate(counts.get("b", ())):
                 if self.variant != "spm12" and j + 1 < horizon and k < b.shape[2]:
                     total += x[f][j] @ (novelty(b) * (b > 0))[:, :, k] @ x[f][j + 1]
-        return total + sum(novelty(d) @ x[f][0] for f, d in enumerate(counts.get("d", ())))
+        # A d of zeros adds the same 1e15 to every policy, and with that only rounding is left.
+        starts = enumerate(counts.get("d", ()))
+        return total + sum(novelty(d) @ x[f][0] for f, d in starts if d.any())
 
     def add(self, key, index, place, evidence):
         n, first = self.counts[key][index][place], self.first[key][index][place]

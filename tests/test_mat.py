@@ -15,6 +15,8 @@ import aifsim
 import matlab
 import spm_oracle
 from matlab import cell, save
+from spm_cases import RECORD, figures, gaps, lived
+from spm_random import VARIANTS, random_model, random_trial
 from support import DATA, answer, arrays, close, fuzz, output, spec
 
 DOORS = DATA / "mat/doors.mat"
@@ -75,15 +77,53 @@ def test_the_shipped_tasks_are_the_published_ones(name, shipped, shared, tmp_pat
     matches(aifsim.replay(spec(shipped), data)["main"], reference["expected"])
 
 
+def as_variant(model, variant):
+    """The changes that make a struct one of this variant."""
+    changes, prefix = {"agent.variant": variant, "run.record": RECORD}, ""
+    while model and variant == "tutorial2022":
+        if model.keys() & {*"abcde"}:
+            changes[f"{prefix}parameters.forgetting"] = 1 - model["settings"]["omega"]
+        model, prefix = model.get("lower"), f"{prefix}agent.lower.spec."
+    return changes
+
+
+def largest_value(results):
+    """Counts that are nearly forgotten make G vast, and its rounding then reaches all else."""
+    return max((max(np.abs(r["G"]).max(), largest_value(r.get("lower", ()))) for r in results), default=0)
+
+
+def cut_short(trial, result):
+    """As SPM records it: with no ticks after an early stop."""
+    ticks = result["ticks"]
+    lower = {"lower": [*map(cut_short, trial["lower"], result["lower"])]} if "lower" in trial else {}
+    return {"o": trial["o"][:ticks], "u": trial["u"][: ticks - 1], **lower}
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", "25")) // 2))
-def test_a_random_struct_converts_to_the_numbers_of_plain_numpy(seed, tmp_path):
-    random, variant = np.random.default_rng(seed), ("spm12", "tutorial")[seed % 2]
-    model = matlab.random_model(random, variant, levels=1 + seed % 3)
-    trials = [matlab.random_trial(random, model) for _ in range(2)]
-    data = save(tmp_path / "a.mat", matlab.trials_of({"model": model, "trials": trials}))
-    aifsim.convert(data, converted := tmp_path / "a.toml")
-    matches(aifsim.replay(converted, data)["main"], spm_oracle.run(model, variant, trials))
-    same_results(aifsim.run(data, runs=3), aifsim.run(converted, runs=3))
+def test_a_random_struct_gives_the_numbers_of_plain_numpy(seed, tmp_path):
+    def agrees(spec, node, expected):
+        worst = gaps(figures(model, spec, node), expected, skipped=("xn", "vn", "un"))
+        allowed = 1e-8 + 1e-13 * largest_value(expected)
+        assert {k: gap for k, gap in worst.items() if not gap < allowed} == {}
+
+    random, variant = np.random.default_rng([seed, 1]), VARIANTS[seed % 4]
+    model = random_model(random, variant, levels=(1, 1, 1, 2, 1, 2, 3)[seed % 7])
+    struct, changes = matlab.any_struct_of(random, model), as_variant(model, variant)
+    starts = random.integers([len(b) + 1 for b in model["B"]], size=(2, len(model["B"])))
+    structs = [struct | {"s": first[:, None]} for first in starts]
+    path = save(tmp_path / "a.mat", structs, do_compression=bool(seed % 2))
+    results = aifsim.run(spec := aifsim.load(path, changes))
+    agrees(spec, results["main"], spm_oracle.run(model, variant, lived(model, spec, results["main"])))
+    states = np.transpose([s[0, :: model["T"]] for s in results["main/states"].data_vars.values()])
+    assert ((starts == 0) | (states == starts - 1)).all()
+
+    aifsim.convert(path, tmp_path / "a.toml", changes)
+    same_results(results, aifsim.run(converted := aifsim.load(tmp_path / "a.toml")))
+    trials = [random_trial(random, model) for _ in range(3)]
+    expected = spm_oracle.run(model, variant, trials)
+    records = map(cut_short, trials, expected)
+    save(path, [struct | matlab.recorded(each, "mdp", struct.get("MDP", {})) for each in records])
+    agrees(converted, aifsim.replay(converted, path)["main"], expected)
 
 
 def test_the_likelihood_of_recorded_choices_is_the_tutorials(shared, tmp_path):

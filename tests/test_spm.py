@@ -10,13 +10,13 @@ import spm_oracle
 from aifsim.fitting import likelihood, parameters
 from aifsim.fitting.parameters import read_free
 from spm_cases import gaps, hint_spec, hint_task, hint_trials, replayed, to_frame, to_spec
+from spm_random import VARIANTS, random_model, random_trial
 from support import SHARED
 
 CASES = (
     "hint_one_trial", "hint_reversal", "learn_ab_spm12", "learn_ab_tutorial",
     "learn_ab_tutorial2022", "oddball", "oddball_lower_d", "one_step_habits", "tmaze",
 )  # fmt: skip
-VARIANTS = ("spm12", "spm2026", "tutorial2022", "tutorial")
 
 
 def recorded(name):
@@ -54,78 +54,12 @@ def test_the_tutorials_log_likelihoods(alpha, win, log, monkeypatch):
     assert oracle == pytest.approx(log, abs=1e-9)
 
 
-def random_model(random, variant, levels):
-    """Each feature is there or not at random. Tables and counts have zeros."""
-
-    def cells(*shape, zeros=0.2):
-        table = random.gamma(1, 2, shape) * (random.random(shape) > zeros)
-        table[0] += 0.3 * (table.sum(axis=0) == 0)
-        return table
-
-    ticks, count = random.integers(1, 5), random.integers(1, 6)
-    states, outcomes = (random.integers(2, 4, random.integers(1, 4 - k)) for k in (0, 1))
-    actions = random.integers(1, 4, len(states))
-    settings = {
-        "alpha": 16,
-        "beta": 2,
-        "zeta": 3,
-        "eta": 1,
-        "tau": 8,
-        "erp": 4,
-        "chi": 0.6,
-        "omega": 1,
-    }
-    model = {
-        "T": int(ticks),
-        "settings": {key: top * random.uniform(0.25, 1) for key, top in settings.items()},
-        "A": [cells(size, *states) for size in outcomes],
-        "B": [cells(size, size, n) for size, n in zip(states, actions, strict=True)],
-        "C": [random.normal(size=(size, random.choice([1, ticks]))) for size in outcomes],
-        "D": [cells(size, zeros=0) for size in states],
-        "E": cells(count, zeros=0),
-    }
-    if random.random() < 0.6:
-        model["V"] = random.integers(actions, size=(ticks - 1, count, len(states)))
-    if "V" not in model or ticks == 1:
-        model["U"] = random.integers(actions, size=(count, len(states)))
-        model.pop("V", None)
-    for letter in "abde" + "c" * (variant != "spm12"):
-        if random.random() < 0.6:
-            own = model[letter.upper()]
-            model[letter] = [cells(*c.shape) for c in own] if letter == "c" else own
-    if levels > 1:
-        model["lower"] = lower = random_model(random, variant, levels - 1)
-        matrix = cells(len(lower["B"][0]), outcomes[0], zeros=0)
-        model["link"] = [{"factor": 0, "modality": 0, "matrix": matrix.tolist()}]
-    return model
-
-
-def random_trial(random, model):
-    ticks = model["T"]
-    trial = {
-        "o": random.integers([len(a) for a in model["A"]], size=(ticks, len(model["A"]))),
-        "u": random.integers([b.shape[2] for b in model["B"]], size=(ticks - 1, len(model["B"]))),
-    }
-    if "lower" in model:
-        trial["lower"] = [random_trial(random, model["lower"]) for _ in range(ticks)]
-    return trial
-
-
-def without_deep_counts(results, depth=0):
-    """Counts are recorded at each top tick, and so not after every trial two levels down."""
-    kept = [{k: v for k, v in r.items() if depth < 2 or k not in [*"abcde"]} for r in results]
-    return [
-        r | {"lower": without_deep_counts(r["lower"], depth + 1)} if "lower" in r else r
-        for r in kept
-    ]
-
-
 @pytest.mark.parametrize("seed", range(16))
 def test_random_models(seed):
     random, variant, neural = np.random.default_rng(seed), VARIANTS[seed % 4], seed % 5 == 0
     model = random_model(random, variant, levels=1 + (seed > 10) + (seed > 14))
     trials = [random_trial(random, model) for _ in range(3)]
-    expected = without_deep_counts(spm_oracle.run(model, variant, trials))
+    expected = spm_oracle.run(model, variant, trials)
     found = replayed(model, variant, trials, neural)
     worst = gaps(found, expected, skipped=() if neural else ("xn", "vn", "un"))
     assert {k: gap for k, gap in worst.items() if not gap < 1e-8} == {}

@@ -19,7 +19,7 @@ from aifsim.errors import DataError
 from aifsim.model.describing import Displayed
 from aifsim.model.ending import Ending
 from aifsim.model.labelled import Labelled
-from aifsim.model.numbers import Numbers, Quantity
+from aifsim.model.numbers import Cells, Numbers, Quantity
 from aifsim.model.table import Table
 from aifsim.model.variables import Label, Variable
 from aifsim.wording import suggest
@@ -63,6 +63,7 @@ class Learned:
     rate: Quantity
     forgetting: Quantity
     novelty: Quantity  # of each leaf, kept up to date by the learner
+    totals: Cells  # of each leaf's first counts, as the spec gives them
 
     @property
     def name(self) -> str:

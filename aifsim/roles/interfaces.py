@@ -172,6 +172,7 @@ class AgentPlugin(Plugin, abc.ABC):
     # The axes of any further counts by name, which follow those of `model.learned`.
     more_counts: Mapping[str, tuple[str, ...]] = {}
     learns_preferences: ClassVar[bool] = False  # whether it heeds `model.learned_preferences`
+    takes_zero_counts: ClassVar[bool] = False  # whether a learned distribution's total may be 0
     episodic: ClassVar[bool] = False  # whether even a lone trial has a last tick, with no action
     choosing: ClassVar[Mapping[str, Any]] = {}  # its defaults for `choice` and `action_precision`
     least_probability: ClassVar[float] = 0.0  # which a fit adds to that of each choice

@@ -48,9 +48,10 @@ class AgentReader:
         """That `distribution` of `entry` and `variable` as counts, if `learn` says so."""
         return read_dirichlet([entry], variable, learn, self._numbers)
 
-    def inner(self, entry: Entry, agent: str) -> Scenario:
-        """The spec at the path in `entry`, or written there. Its agent is `agent` by default.
+    def inner(self, entry: Entry, agent: str, **options: object) -> Scenario:
+        """The spec at the path in `entry`, or written there.
 
+        By default its agent is `agent`, and that agent has these `options`.
         One that is written in place can use the parameters of the spec around it.
         """
         if self._level >= limits.LEVELS:
@@ -70,7 +71,7 @@ class AgentReader:
             raise entry.mismatch("the path of a spec, or its tables")
         document.pop("scenarios", None)
         if isinstance(named := as_table(document.get("agent", {})), dict):
-            document["agent"] = {"use": agent} | named
+            document["agent"] = {"use": agent, **options} | named
         return self._read_scenario(
             "", document, source, self._registry, numbers=self._numbers, level=self._level + 1
         )

@@ -67,8 +67,8 @@ def read_dirichlet(
     totals, rows = given.items() if by_tick else [given], []
     for k in range(max(len(entries), len(totals))):
         entry, total = (items[min(k, len(items) - 1)] for items in (entries, totals))
-        if not passes((strength := total.number()) > 0):
-            raise total.error(f"it must be > 0, but is {strength:g}.")
+        if not passes((strength := total.number()) >= 0):
+            raise total.error(f"it must be >= 0, but is {strength:g}.")
         leaf = Distribution(entry or attrs.evolve(entry, value="uniform"), variable)
         rows.append(leaf.constant() * strength)
     return Dirichlet(numbers.add(np.stack(rows)), options.rate, options.forgetting)
@@ -104,11 +104,13 @@ class _Reader:
                 options.counts, Variable("counts", (0,)), parents, plain=True
             )
             strength = strength[by_case.dense(parents).leaves.ravel()]
-            if not passes(strength > 0):
-                raise options.counts.error(f"it must be > 0, but is {strength.min():g}.")
+            if not passes(strength >= 0):
+                raise options.counts.error(f"it must be >= 0, but is {strength.min():g}.")
         counts = self.numbers.add(rows * strength)
         novelty = self.numbers.add(np.zeros((cases, 1)), learned=True)
-        self.learned.append(Learned(kind, table, counts, options.rate, options.forgetting, novelty))
+        self.learned.append(
+            Learned(kind, table, counts, options.rate, options.forgetting, novelty, strength)
+        )
         return table
 
     def prior(self, variable: Variable, entry: Entry, learn: Entry) -> Table:

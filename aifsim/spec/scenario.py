@@ -9,6 +9,7 @@ import attrs
 from attrs.validators import ge, gt, le
 
 from aifsim import limits
+from aifsim.circuits.tracing import passes
 from aifsim.errors import LimitError, PluginError
 from aifsim.model.dynamic import Model, Timing
 from aifsim.model.gaussian import LinearModel, TimedModel
@@ -319,6 +320,12 @@ def _read_role(scenario: Scenario, entry: Entry, kind: Kind, reader: AgentReader
             raise entry.error(
                 f"the agent {agent.plugin.name!r} cannot learn the preferences of {name}. Remove "
                 '`learn_preference`, or use "spm".'
+            )
+    for item in () if factory.takes_zero_counts else getattr(scenario.model, "learned", ()):
+        if not passes(item.totals > 0):
+            raise entry.error(
+                f"the agent {agent.plugin.name!r} needs `counts` above 0, and {item.name} has 0. "
+                'Give it a small number. Only "spm" takes 0.'
             )
     own = attrs.fields_dict(type(agent.options))  # a plugin may have a `lapse` of its own
     with blame(agent.plugin, "read"):

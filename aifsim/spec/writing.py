@@ -80,7 +80,8 @@ def with_tables(scenario: Scenario, arrays: Mapping[str, Array], counts: bool = 
         key = own if name == label else "initial"
         parents = model.tables[name].parents if key == "table" else ()
         totals = cells.sum(axis=-1)
-        changes = {key: written_table(cells / totals[..., None], parents, variable)}
+        cells = cells + (totals == 0)[..., None]  # with no counts it is uniform
+        changes = {key: written_table(cells / cells.sum(axis=-1)[..., None], parents, variable)}
         if parents and not entry["depends_on"]:
             changes["depends_on"] = [_own(entry)]
         if counts:

@@ -91,7 +91,7 @@ def _policies(struct: Value, ticks: int, actions: list[int]) -> toolkit.Array | 
 
 
 def _table(cell: Value, letter: str, shape: tuple[int, ...]) -> toolkit.Array:
-    if letter in "Cc" and cell.array().squeeze().shape == shape[:1]:
+    if letter in "Cc" and cell.array().size == shape[0]:
         shape = shape[0], 1
     axes = {
         "A": "outcomes by each factor's states",

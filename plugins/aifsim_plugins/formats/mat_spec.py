@@ -65,15 +65,7 @@ class _Level:
         self._parameters: Document = {}
         self._world: dict[str, Document] = {"factors": {}, "modalities": {}}
 
-    def _learning(
-        self, letter: str, index: int, totals: toolkit.Array, parents: Any = ()
-    ) -> Document:
-        if not totals.all():
-            raise (
-                self.mdp.struct[letter]
-                .cells()[index]
-                .error("a column of counts that are all 0 is not supported. Give it some counts.")
-            )
+    def _learning(self, totals: toolkit.Array, parents: Any = ()) -> Document:
         self._parameters["eta"] = _plain(self.mdp.settings.get("eta", 1))
         is_even = np.ptp(totals) <= 1e-15 * totals.max()
         counts = _plain(totals.flat[0]) if is_even else _nested(totals, parents, _plain)
@@ -119,7 +111,7 @@ class _Level:
         table, learn = table.reshape(shape), {}
         if counts is not None:  # every column learns by itself, so every parent matters
             totals = counts.reshape(shape).sum(axis=0)
-            learn = {"learn": self._learning(letter.lower(), index, totals, parents)}
+            learn = {"learn": self._learning(totals, parents)}
             true = self._true(letter, index, table)
             if any((each != table).any() for each in true):
                 section = self._world["modalities" if letter == "A" else "factors"]
@@ -149,7 +141,7 @@ class _Level:
         entry = {"values": list(factor.labels), "initial": _row(initial[None], factor, "")}
         entry |= self._table("B", f, factor, parents)
         if f in tables["d"]:
-            entry["learn_initial"] = self._learning("d", f, tables["d"][f].sum())
+            entry["learn_initial"] = self._learning(tables["d"][f].sum())
         true = [
             drawn if start < 0 else 1.0 * (np.arange(factor.size) == start)
             for start, drawn in zip(starts, self._true("D", f, initial), strict=True)
@@ -166,7 +158,7 @@ class _Level:
         )
         if (counts := tables["c"].get(g)) is not None:
             entry["preference"] = _plain(_normalised(counts).T)
-            entry["learn_preference"] = self._learning("c", g, counts.sum(axis=0))
+            entry["learn_preference"] = self._learning(counts.sum(axis=0))
         elif (utility := tables["C"].get(g, np.zeros(1))).any():
             entry["utility"] = _plain(utility.T if np.ptp(utility, axis=1).any() else utility[:, 0])
         return entry
@@ -177,7 +169,9 @@ class _Level:
 
     def _agent(self) -> Document:
         mdp = self.mdp
-        agent: Document = {"use": "spm", "variant": "tutorial" if self._is_tutorial else "spm12"}
+        agent: Document = {"use": "spm"}
+        if self._is_top:
+            agent["variant"] = "tutorial" if self._is_tutorial else "spm12"
         agent |= {key: _plain(mdp.settings[k]) for k, key in _OPTIONS.items() if k in mdp.settings}
         if mdp.policies is not None:
             policies = [list(map(self._action, steps)) for steps in mdp.policies.swapaxes(0, 1)]
@@ -185,7 +179,7 @@ class _Level:
         if (habit := mdp.tables["e"].get(0, mdp.tables["E"].get(0))) is not None:
             agent["habit"] = _plain(_normalised(habit))
         if mdp.tables["e"]:
-            agent["learn"] = self._learning("e", 0, mdp.tables["e"][0].sum())
+            agent["learn"] = self._learning(mdp.tables["e"][0].sum())
         return agent | ({"lower": self._lower()} if mdp.lower else {})
 
     def _lower(self) -> Document:

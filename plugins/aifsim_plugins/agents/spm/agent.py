@@ -18,6 +18,7 @@ from aifsim_plugins.agents.spm.scheme import (
     SpmOptions,
     has_lower,
     lower_readings,
+    read_lower,
     read_scheme,
 )
 from aifsim_plugins.agents.spm.trial import layout
@@ -32,7 +33,7 @@ class Spm(aifsim.AgentPlugin):
     Its state is the `counts` of every level, and what it keeps of the present `trial`.
     """
 
-    replayable = trusted = episodic = learns_preferences = True
+    replayable = trusted = episodic = learns_preferences = takes_zero_counts = True
     choosing: ClassVar[Mapping[str, Any]] = {"choice": "sample", "action_precision": 512}
     least_probability = 2.0**-52  # as in the likelihood of Smith, Friston and Whyte
     Options = SpmOptions  # type: ignore[assignment]
@@ -45,7 +46,7 @@ class Spm(aifsim.AgentPlugin):
     def inner_readings(cls, entry: Entry, reader: AgentReader) -> dict[str, Sequence[str | int]]:
         if not has_lower(entry):
             return {}
-        lower = reader.inner(entry["lower"]["spec"], "spm")
+        lower = read_lower(entry, reader)
         if not isinstance(lower.model, Model):
             raise entry["lower"]["spec"].error("a lower level must be a dynamic model.")
         if len(lower.model.variables) * lower.model.timing.ticks > aifsim.limits.VARIABLES:

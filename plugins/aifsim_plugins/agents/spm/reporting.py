@@ -13,6 +13,7 @@ from aifsim.toolkit import TERMS, Array, ListedPolicies
 from aifsim_plugins.agents.spm.levels import lower_axis
 from aifsim_plugins.agents.spm.precision import ITERATIONS, centre_slopes
 from aifsim_plugins.agents.spm.scheme import Scheme
+from aifsim_plugins.agents.spm.tables import normalised
 from aifsim_plugins.agents.spm.tick import new_trial
 from aifsim_plugins.agents.spm.valuing import Valuing
 
@@ -62,7 +63,7 @@ def written_counts(scheme: Scheme, counts: Mapping[str, Array]) -> dict[str, Any
     modalities: dict[str, Any] = {}
     for name in counts.keys() & scheme.counts.keys():
         totals, of = counts[name].sum(axis=-1), scheme.counts[name].of
-        shares, learn = (counts[name] / totals[..., None]).tolist(), {"counts": totals.tolist()}
+        shares, learn = normalised(counts[name]).tolist(), {"counts": totals.tolist()}
         if of is None:
             agent |= {"habit": shares, "learn": learn}
             continue

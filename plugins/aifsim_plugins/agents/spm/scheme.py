@@ -118,6 +118,12 @@ def lower_readings(model: Model) -> dict[str, Sequence[str | int]]:
     }
 
 
+def read_lower(entry: Entry, reader: AgentReader) -> Scenario:
+    """The spec below the agent in `entry`. One routine runs all levels, so it has their variant."""
+    shared = {"variant": entry["variant"].text(VARIANTS)} if entry["variant"] else {}
+    return reader.inner(entry["lower"]["spec"], "spm", **shared)
+
+
 def has_lower(entry: Entry) -> bool:
     return bool(entry["lower"]) and entry["lower"].value is not False
 
@@ -220,9 +226,9 @@ def _links(entry: Entry, upper: Model, lower: Model) -> tuple[Link, ...]:
     return links
 
 
-def _lower(entry: Entry, upper: Model, reader: AgentReader) -> Lower:
-    chi = reader.options(_Stopping, entry, besides=("spec", "link")).chi
-    scenario = reader.inner(entry["spec"], "spm")
+def _lower(agent: Entry, upper: Model, reader: AgentReader) -> Lower:
+    chi = reader.options(_Stopping, entry := agent["lower"], besides=("spec", "link")).chi
+    scenario = read_lower(agent, reader)
     if not isinstance(scheme := scenario.roles["agent"].agent.options, Scheme):
         raise scenario.entry["agent"].error('the agent of a lower level must be "spm".')
     if scenario.until:
@@ -251,5 +257,5 @@ def read_scheme(options: SpmOptions, model: Model, entry: Entry, reader: AgentRe
     habit = reader.distribution(entry["habit"], variable)
     counts = _counts(model, reader.dirichlet(entry["habit"], variable, entry["learn"]), entry)
     _check_variant(counts, options.variant, entry)
-    lower = _lower(entry["lower"], model, reader) if has_lower(entry) else None
+    lower = _lower(entry, model, reader) if has_lower(entry) else None
     return Scheme(model, options, policies, habit, counts, lower)

@@ -96,9 +96,13 @@ class Tables:
     def _mean(self, kind: str, table: Table) -> Any:
         if (counts := self.learned(kind, table.variable)) is None:
             return table.leaves.read(self.numbers)
-        if self.scheme.variant.forgets_towards == "zero":  # a whole row may then vanish
-            return normalised(counts)
-        return counts / counts.sum()[..., None]  # which keeps known zeros out of the circuit
+        prior, totals = self.scheme.counts[self._names[kind, table.name]].prior, counts.sum()
+        # Only a row that can be empty allows for that, so the others' known zeros stay known.
+        may_vanish = self.scheme.variant.forgets_towards == "zero" or prior.counts.varies
+        empty = totals.equals(0.0) * (prior.counts.always_zero.all(axis=-1) | may_vanish)
+        means = counts / totals[..., None]
+        filled = means + empty[..., None] * (1 / table.variable.size)
+        return Rows(self.circuit, np.where(empty.ids[..., None], filled.ids, means.ids))
 
     def over_states(self, modality: Variable, leaves: Any) -> Tensor:
         table = self.model.tables[modality.name]

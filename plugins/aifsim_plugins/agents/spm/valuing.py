@@ -44,6 +44,8 @@ class Valuing:
             if (counts := tables.learned("d", factor)) is not None:
                 first = trial.state["x", factor.name][0]
                 gain = self._circuit.dot(first, novelty(counts, masked=False))
+                # With no counts at all, each policy gains the same 1e15, which would drown G.
+                gain = counts.sum().choose(gain, 0.0)
                 self.terms["novelty", f"{factor.name}_initial"] = trial.now[:, None] * gain
 
     def total(self) -> Rows:
