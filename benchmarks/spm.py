@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 import aifsim
 from aifsim.fitting.likelihood import Likelihood, read_choices
@@ -69,8 +69,7 @@ def people() -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.concat(frames), truth
 
 
-def _fit() -> Row:
-    data, truth = people()
+def _fit(data: pd.DataFrame, truth: pd.DataFrame) -> Row:
     start, used = time.perf_counter(), time.process_time()
     fit = aifsim.fit(spm_cases.hint_spec(), data, FREE, by="subject")
     seconds, used = time.perf_counter() - start, time.process_time() - used
@@ -84,6 +83,24 @@ def _fit() -> Row:
     return Row(f"Fitting {len(FREE)} parameters to each of {PEOPLE} people", used, note=note)
 
 
+def _group(data: pd.DataFrame, truth: pd.DataFrame) -> Row:
+    data = data.assign(half=data["subject"].map(truth["group"].map({0: "first", 1: "second"})))
+    start, used = time.perf_counter(), time.process_time()
+    fit = aifsim.fit(
+        spm_cases.hint_spec(), data, FREE, by="subject", group=True, effects={"win": "half"}
+    )
+    seconds, used = time.perf_counter() - start, time.process_time() - used
+    effect = fit.group.summary()["win"]["effects"]["half=second"]
+    first, second = special.logit(truth["win"] / FREE["win"][1]).groupby(truth["group"]).mean()
+    note = (
+        f"{seconds:.0f} s by the clock. On the logit scale the wins differ by {second - first:.2f}, "
+        f"and the effect is {effect.mean:.2f} ({effect.low:.2f} to {effect.high:.2f})"
+    )
+    return Row("The same people as one group", used, note=note)
+
+
 def rows() -> Iterator[Row]:
     yield from _likelihoods()
-    yield _fit()
+    data, truth = people()
+    yield _fit(data, truth)
+    yield _group(data, truth)

@@ -8,8 +8,9 @@ import pytest
 from scipy import special, stats
 
 import aifsim
-from aifsim.fitting.group import sampling
+from aifsim.fitting.group import chains, sampling
 from aifsim.fitting.group.residuals import Quadratics
+from aifsim.fitting.group.surrogates import Surrogates, close_surrogates
 from support import close
 
 # Each subject tosses a coin, whose log odds are the free parameter's own logit.
@@ -60,16 +61,29 @@ def by_quadrature(heads, counts, shifted, scales=(1.5, 1, 1)):
     return np.meshgrid(*axes, indexing="ij"), log_prior, np.array(found)
 
 
+def too_steep(shares, heights):
+    """Surrogates that would give another posterior, were they not corrected."""
+    return Surrogates.fitted(shares, 1.2 * heights + 2 * shares[0])
+
+
+UNEVEN = [3, 30, 17, 0, 9, 12], [20, 40, 20, 5, 10, 60], [0] * 6, (1.5, 1, 1)
+
+
 @pytest.mark.parametrize(
-    ("heads", "counts", "shifted", "scales"),
+    ("heads", "counts", "shifted", "scales", "surrogates"),
     [
-        ([3, 30, 17, 0, 9, 12], [20, 40, 20, 5, 10, 60], [0] * 6, (1.5, 1, 1)),
-        ([100, 101, 99, 98, 102, 100, 100, 97], [200] * 8, [0] * 8, (1.5, 1, 1)),  # no spread
-        ([1, 2], [3, 2], [0, 0], (1.5, 1, 1)),  # hardly any data
-        ([5, 8, 6, 15, 17, 12], [20] * 6, [0, 0, 0, 1, 1, 1], (1.0, 0.5, 0.7)),
+        (*UNEVEN, too_steep),
+        (*UNEVEN, lambda shares, heights: None),
+        ([100, 101, 99, 98, 102, 100, 100, 97], [200] * 8, [0] * 8, (1.5, 1, 1), None),  # no spread
+        ([1, 2], [3, 2], [0, 0], (1.5, 1, 1), None),  # hardly any data
+        ([5, 8, 6, 15, 17, 12], [20] * 6, [0, 0, 0, 1, 1, 1], (1.0, 0.5, 0.7), None),
     ],
 )
-def test_a_one_parameter_model_against_quadrature(heads, counts, shifted, scales):
+def test_a_one_parameter_model_against_quadrature(
+    heads, counts, shifted, scales, surrogates, monkeypatch
+):
+    if surrogates:
+        monkeypatch.setattr(chains, "close_surrogates", surrogates)
     priors = dict(zip(("mean", "effect", "spread"), scales, strict=True))
     loaded = aifsim.load(COIN).with_overrides({"fit.group": priors})
     frame = tosses(heads, counts, kind=np.array(["control", "patient"])[shifted])
@@ -135,6 +149,19 @@ def test_residuals_are_those_of_the_normal_posterior():
         1e-6,
     )
     close(quadratic.members(centre, spread, logits, logits=True).residuals, residuals, 1e-6)
+
+
+def test_surrogates_are_used_only_where_they_are_close():
+    random = np.random.default_rng(0)
+    shares, new = random.random((2, 3, 4, 800))
+
+    def smooth(x):
+        return np.arange(1, 5)[:, None] * (x[0] * x[1] ** 2 - 9 * (x[2] - 0.3) ** 2)
+
+    errors = close_surrogates(shares, smooth(shares))(0.1 + 0.8 * new) - smooth(0.1 + 0.8 * new)
+    assert np.ptp(errors, axis=1).max() < 1e-3
+    rough = smooth(shares) + np.eye(4, 1) * np.sin(99 * shares[0])
+    assert close_surrogates(shares, rough) is None
 
 
 def test_the_seed_alone_sets_the_draws():

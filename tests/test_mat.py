@@ -89,13 +89,17 @@ def as_variant(model, variant):
 
 def largest_value(results):
     """Counts that are nearly forgotten make G vast, and its rounding then reaches all else."""
-    return max((max(np.abs(r["G"]).max(), largest_value(r.get("lower", ()))) for r in results), default=0)
+    return max(
+        (max(np.abs(r["G"]).max(), largest_value(r.get("lower", ()))) for r in results), default=0
+    )
 
 
 def cut_short(trial, result):
     """As SPM records it: with no ticks after an early stop."""
     ticks = result["ticks"]
-    lower = {"lower": [*map(cut_short, trial["lower"], result["lower"])]} if "lower" in trial else {}
+    lower = (
+        {"lower": [*map(cut_short, trial["lower"], result["lower"])]} if "lower" in trial else {}
+    )
     return {"o": trial["o"][:ticks], "u": trial["u"][: ticks - 1], **lower}
 
 
@@ -113,7 +117,9 @@ def test_a_random_struct_gives_the_numbers_of_plain_numpy(seed, tmp_path):
     structs = [struct | {"s": first[:, None]} for first in starts]
     path = save(tmp_path / "a.mat", structs, do_compression=bool(seed % 2))
     results = aifsim.run(spec := aifsim.load(path, changes))
-    agrees(spec, results["main"], spm_oracle.run(model, variant, lived(model, spec, results["main"])))
+    agrees(
+        spec, results["main"], spm_oracle.run(model, variant, lived(model, spec, results["main"]))
+    )
     states = np.transpose([s[0, :: model["T"]] for s in results["main/states"].data_vars.values()])
     assert ((starts == 0) | (states == starts - 1)).all()
 

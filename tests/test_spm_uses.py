@@ -181,6 +181,38 @@ def test_rewards_count_as_utilities():
     )
 
 
+NO_COUNTS = {
+    "modalities.o1.learn.counts": {"0": [1, 1, 0, 2], "1": [1, 0, 3, "win"]},
+    "factors.s0.learn_initial.counts": 0,
+    "agent.learn.counts": 0,
+}
+
+
+def test_columns_with_no_counts_stay_empty_and_can_be_saved_and_swept():
+    spec = aifsim.load(hint_spec(6), NO_COUNTS | {"run.record": ["diagnostics"]})
+    tree = aifsim.run(spec)
+    totals = tree["main/learned/o1"].values[0].sum(axis=-1)
+    assert totals[0, 2] == totals[1, 1] == 0 and totals.sum() > 15
+    assert tree["main/learned/habit"].values.sum() == pytest.approx(6)
+    again = aifsim.run(aifsim.trained(spec, tree))["main/learned/o1"].values[0].sum(axis=-1)
+    assert ((again == 0) == (totals == 0)).all()
+    wins = {
+        "metrics.wins": {"use": "total", "of": "o1 == 2"},
+        "run.runs": 30,
+        "run.record": ["metrics"],
+    }
+    swept = aifsim.sweep(spec.with_overrides(wins), {"parameters.win": [0.0, 4.0]})
+    point = aifsim.run(spec.with_overrides(wins | {"parameters.win": 0}))
+    assert (swept["main/metrics/wins"][0].values == point["main/metrics/wins"].values).all()
+
+
+@pytest.mark.parametrize("role", ["agent", "reference"])
+def test_other_agents_refuse_a_column_with_no_counts(role):
+    changes = {"modalities.o1.learn.counts": 0, role: {"use": "active-inference"}}
+    with pytest.raises(aifsim.SpecError, match=f"{role}: .* needs `counts` above 0, and o1 has 0"):
+        aifsim.load(hint_spec(2), changes)
+
+
 def test_a_controls_habit_weighs_first_actions():
     trees = [
         aifsim.run(aifsim.load(hint_spec(1), changes))["main/diagnostics/policy_posterior"]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +28,9 @@ from aifsim.spec.scenario import Scenario
 
 # In ticks of one lane: what the interpreter does while LLVM compiles, and while a call is set up.
 _WORTH_COMPILING, _CALL = 2_000_000, 20_000
+_SLOW_TICK = 2.5e-7  # seconds. A tick that takes longer counts as several
 _PART_CELLS, _PART_TICKS = 2**18, 2**22  # of one call of native code
+_WORTH_THREADS = 0.005  # seconds of a call
 
 
 def read_choices(scenario: Scenario, data: Data, by: By, order: str | None) -> Recording:
@@ -85,6 +88,7 @@ class Likelihood:
         self._lengths = stops - self._firsts
         self._counts = np.array([len(names) for names in own.subjects.values()])
         self._work, self._compiling = 0, threading.Lock()
+        self._tick_seconds = 0.0  # in native code. A tick of one agent costs a thousand of another
 
     def numbers(self, shares: Array) -> Array:
         """(row, lane), from (lane, parameter) shares."""
@@ -111,7 +115,9 @@ class Likelihood:
             )
             if len(left):
                 sequences = runs.sequences[runs.real[left] // BLOCK]
+                start = time.perf_counter()
                 totals[left] = self._interpreted(sequences, shares[owners[left]])
+                self._work += max(int((time.perf_counter() - start) / _SLOW_TICK) - work, 0)
             return np.bincount(owners, totals, len(subjects))
 
         return evaluate
@@ -205,11 +211,16 @@ class Likelihood:
             sequences = runs.sequences[blocks]
             numbers = self.numbers(shares[runs.lanes[blocks].ravel()])
             varying = taped.first_values(self._firsts[sequences].repeat(BLOCK), numbers)
-            return scan(varying, series, spans[sequences])
+            start, found = time.thread_time(), scan(varying, series, spans[sequences])
+            ticks = self._lengths[sequences].sum() * BLOCK
+            self._tick_seconds = (time.thread_time() - start) / ticks
+            return found
 
         count, rows = len(runs.sequences), len(self._example) + taped.state_rows
-        parts = min(count, max(work // _PART_TICKS, count * BLOCK * rows // _PART_CELLS) + 1)
-        size, threads = -(-count // parts), thread_count(self._jobs) if parts > 1 else 1
+        parts = max(work // _PART_TICKS, count * BLOCK * rows // _PART_CELLS) + 1
+        is_long = parts > 1 or work * self._tick_seconds > _WORTH_THREADS
+        threads = min(thread_count(self._jobs), count) if is_long else 1
+        size = -(-count // max(parts, threads))
         chunks = [slice(start, start + size) for start in range(0, count, size)]
         totals, halted = np.hstack([done for _, done in on_threads(part, chunks, threads)])
         return totals[runs.real], np.flatnonzero(halted[runs.real])

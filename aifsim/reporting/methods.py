@@ -51,6 +51,8 @@ def _sampling(groups: list[Group], priors: str | None, seed: int) -> Iterator[st
         f"{_span(group.sample.warm_up for group in groups)} sweeps of warm-up, and then "
         f"{_span(group.sample.sweeps for group in groups)} without adaptation."
     )
+    if any(group.sample.surrogates for group in groups):
+        yield "Moves were proposed on polynomial surrogates, and accepted by the exact likelihood."
     yield (
         "For the means, effects and spreads, the rank-normalised split R-hat was at most "
         f"{max(s.r_hat for s in summaries):.4f} and the bulk effective sample size at least "

@@ -4,15 +4,19 @@ Subjects are independent given the group, so one call of the likelihood moves th
 chain. No step needs a gradient, so any agent will do.
 """
 
+import copy
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from aifsim.circuits.native import BLOCK
 from aifsim.circuits.tape import Array
 from aifsim.fitting.group.model import GroupModel
 from aifsim.fitting.group.residuals import Members, Quadratics, residual_mixtures
+from aifsim.fitting.group.surrogates import Surrogates, close_surrogates
 from aifsim.fitting.likelihood import Likelihood
 from aifsim.fitting.mixture import Mixture
 
@@ -20,6 +24,7 @@ CHAINS = BLOCK  # as many as cost no more than one
 _FIRST_TRIES = 12  # draws from the prior, so that no subject starts in a hopeless place
 _FREEDOM = 6.0  # of the t distribution that proposes figures
 _ACCEPTANCE = 0.25  # which the sizes of steps are tuned to
+_LAPS = 5  # of moves on the surrogates, for each call of the likelihood
 
 
 class Draw(NamedTuple):
@@ -44,7 +49,10 @@ class Chains:
     def __init__(self, model: GroupModel, likelihood: Likelihood, seed: int) -> None:
         self.model, self._random = model, np.random.default_rng(seed)
         self._lanes = np.arange(model.subjects).repeat(CHAINS)
-        self._evaluate: Callable[[Array], Array] = likelihood.of(self._lanes)
+        evaluate = likelihood.of(self._lanes)
+        self._log_likelihoods: Callable[[Array], Array] = lambda shares: evaluate(
+            shares.reshape(model.size, -1).T
+        ).reshape(-1, CHAINS)
         self._shape = model.size, model.subjects, CHAINS
         roots = np.sqrt(model.priors.spread * self._random.uniform(0.7, 2, (model.size, CHAINS)))
         noise = self._random.standard_normal((len(model.scales), CHAINS))
@@ -52,7 +60,7 @@ class Chains:
         self.quadratics = Quadratics.flat(model)
         self._by_lane = self.quadratics.only(self._lanes)
         self._members = self._at(self._random.standard_normal(self._shape))
-        self._heights = self._log_likelihoods(self._members)
+        self._heights = self._log_likelihoods(self._members.shares)
         self.tuning = 1.0
         self._strides = np.full((model.subjects, 1), 0.5)
         self._reach, self._middle = 0.1, self.figures.mean(axis=1, keepdims=True)
@@ -60,8 +68,10 @@ class Chains:
         self._whitener = self._root
         self._archive: Array | None = None
         self._mixtures = Mixture.spherical(np.zeros((model.subjects, 1, model.size)))
+        self.surrogates: Surrogates | None = None
+        self._in_turn = itertools.cycle([self._from_group, self._walk, self._carry, self._jump])
         for _ in range(_FIRST_TRIES):
-            self._from_group(1.0)
+            self._from_group(whole=True)
 
     @property
     def draw(self) -> Draw:
@@ -70,9 +80,13 @@ class Chains:
     def sweep(self) -> None:
         self._afresh()
         self._regroup()
+        if self.surrogates:
+            self._roam(self.surrogates)
+            next(self._in_turn)()  # for the places where the surrogates are wrong
+            return
         self._walk()
         self._carry()
-        self._from_group(min(1.0, 1.5 / self.model.size))
+        self._from_group()
         self._afresh()
         self._regroup()
         self._jump()
@@ -91,9 +105,10 @@ class Chains:
         self._members = self._at(self._members.logits, logits=True)
 
     def fit_members(self, draws: Draw) -> None:
-        """Fits each subject's own proposal to joined `draws`. It is slower than `adapt`."""
+        """Fits each subject's proposal and surrogate to joined `draws`. `adapt` is quicker."""
         given = self.model, self.quadratics, draws.figures, draws.logits
         self._mixtures = Mixture.stacked(list(residual_mixtures(*given, self._random)))
+        self.surrogates = close_surrogates(special.expit(draws.logits), draws.log_likelihoods)
 
     def _regroup(self) -> None:
         """Moves the figures, with the members where they are. It needs no likelihood."""
@@ -107,9 +122,6 @@ class Chains:
     def _at(self, given: Array, logits: bool = False) -> Members:
         return self._by_lane.members(self._centres, self._spreads, given, logits)
 
-    def _log_likelihoods(self, members: Members) -> Array:
-        return self._evaluate(members.shares.reshape(self.model.size, -1).T).reshape(-1, CHAINS)
-
     def _take(self, taken: Array, members: Members, heights: Array) -> None:
         pairs = zip(members, self._members, strict=True)
         self._members = Members(*(np.where(taken, new, old) for new, old in pairs))
@@ -117,7 +129,7 @@ class Chains:
 
     def _offer(self, members: Members, bias: Array | float = 0.0) -> Array:
         """Each subject takes its proposal or not. `bias` is ln q(new | old) − ln q(old | new)."""
-        heights = self._log_likelihoods(members)
+        heights = self._log_likelihoods(members.shares)
         loss = self._heights - heights + self._members.log_prior - members.log_prior + bias
         self._take(taken := loss < self._random.standard_exponential(loss.shape), members, heights)
         return np.asarray(taken)
@@ -139,8 +151,9 @@ class Chains:
         if self.tuning:
             self._strides *= np.exp(self.tuning * (taken.mean(axis=1, keepdims=True) - _ACCEPTANCE))
 
-    def _from_group(self, share: float) -> None:
-        """This `share` of the parameters from the group's prior, which reaches the flat tails."""
+    def _from_group(self, whole: bool = False) -> None:
+        """Some of the parameters from the group's prior, which reaches the flat tails."""
+        share = 1.0 if whole else 1.5 / self.model.size
         drawn = self._centres + self._spreads[:, None] * self._random.standard_normal(self._shape)
         logits = np.where(self._random.random(self._shape) < share, drawn, self._members.logits)
         members = self._at(logits, logits=True)
@@ -173,10 +186,29 @@ class Chains:
         members = self._by_lane.members(
             model.centres(figures), model.spreads(figures), self._members.residuals
         )
-        heights = self._log_likelihoods(members)
+        heights = self._log_likelihoods(members.shares)
         loss = (self._heights - heights + self._members.log_prior - members.log_prior).sum(axis=0)
         loss += self._log_prior - model.log_prior(figures) + _log_t(new) - _log_t(old)
         self._take(taken := loss < self._random.standard_exponential(CHAINS), members, heights)
         self._set_figures(np.where(taken, figures, self.figures))
         if self.tuning:
             self._reach = min(3.0, self._reach * np.exp(self.tuning * (taken.mean() - _ACCEPTANCE)))
+
+    def _roam(self, surrogates: Surrogates) -> None:
+        """Many moves on the surrogates, and one test of where they lead.
+
+        The test is right because their order reads the same backwards.
+        """
+        trial = copy.copy(self)
+        trial._log_likelihoods, trial.tuning = surrogates, 0.0
+        trial._heights = before = surrogates(self._members.shares)
+        trial._carry()
+        for _ in range(_LAPS):
+            trial._afresh()
+            trial._carry()
+        heights = self._log_likelihoods(trial._members.shares)
+        loss = (self._heights - before - heights + trial._heights).sum(axis=0)
+        self._take(
+            taken := loss < self._random.standard_exponential(CHAINS), trial._members, heights
+        )
+        self._set_figures(np.where(taken, trial.figures, self.figures))

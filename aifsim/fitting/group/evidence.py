@@ -16,11 +16,13 @@ from aifsim.circuits.tape import Array
 from aifsim.fitting.group.model import GroupModel
 from aifsim.fitting.group.residuals import Quadratics, residual_mixtures
 from aifsim.fitting.group.sampling import Sample
+from aifsim.fitting.group.surrogates import Surrogates
 from aifsim.fitting.mixture import Mixture, log_mean_error, log_sum
 
 _ERROR, _ROUNDS = 0.05, 4  # the standard error at which it stops, and the most rounds
 _ROUND_DRAWS = 2**14  # for each subject
 _FROM_GROUP = 1 / 8  # the share of them that come from the group's prior, which bounds the weights
+_CHECKED = 1 / 8  # the share at which the likelihood is evaluated, where a surrogate is close
 
 
 class Integral(NamedTuple):
@@ -30,6 +32,7 @@ class Integral(NamedTuple):
     design: Array  # (parameter, coefficient)
     quadratic: Quadratics
     proposal: Mixture  # of residuals
+    surrogate: Surrogates | None
 
     def logs(
         self,
@@ -51,8 +54,17 @@ class Integral(NamedTuple):
         odds = (
             proposal.log_density(residuals.T) - members.log_prior + math.log((count - wide) / wide)
         )
-        weights = log_likelihood(members.shares.T) - np.logaddexp(0, odds)
-        return log_sum(weights.reshape(count, draws)) - math.log(wide)
+        weights = -np.logaddexp(0, odds).reshape(count, draws) - math.log(wide)
+        if not self.surrogate:
+            return log_sum(weights + log_likelihood(members.shares.T).reshape(count, draws))
+        # The surrogate's integral, times the mean of L over it at some draws by their weight.
+        guesses, checked = self.surrogate(members.shares[:, None])[0], round(count * _CHECKED)
+        total = log_sum(weights := weights + guesses.reshape(count, draws))
+        levels = (np.arange(checked)[:, None, None] + random.random(draws)) / checked
+        rows = (np.exp(weights - total).cumsum(axis=0)[:-1] <= levels).sum(axis=1)
+        picked = (rows * draws + np.arange(draws)).ravel()
+        errors = log_likelihood(members.shares.T[picked]) - guesses[picked]
+        return total + log_sum(errors.reshape(checked, draws)) - math.log(checked)
 
 
 class GroupEvidence(NamedTuple):
@@ -64,8 +76,15 @@ class GroupEvidence(NamedTuple):
 
 def integrals(model: GroupModel, sample: Sample, seed: int) -> list[Integral]:
     given = model, sample.quadratics, sample.draws.figures, sample.draws.logits
+    quadratics, surrogates = sample.quadratics, sample.surrogates
     return [
-        Integral(k, model.design[:, k], sample.quadratics.only(np.array([k])), mixture)
+        Integral(
+            k,
+            model.design[:, k],
+            quadratics.only(np.array([k])),
+            mixture,
+            surrogates and surrogates.only(k),
+        )
         for k, mixture in enumerate(residual_mixtures(*given, np.random.default_rng([seed, 2])))
     ]
 

@@ -11,6 +11,7 @@ from aifsim.circuits.tape import Array
 from aifsim.errors import ConvergenceError
 from aifsim.fitting.group.chains import CHAINS, Chains, Draw
 from aifsim.fitting.group.residuals import Quadratics
+from aifsim.fitting.group.surrogates import Surrogates
 from aifsim.roles.interfaces import Progress
 
 R_HAT = 1.01  # which every figure must be below
@@ -24,6 +25,7 @@ _KEPT, _TEACHING = 512, 64  # draws of each chain: at most, and for fitting prop
 class Sample(NamedTuple):
     draws: Draw  # joined
     quadratics: Quadratics
+    surrogates: Surrogates | None
     warm_up: int  # sweeps of each chain
     sweeps: int
 
@@ -80,7 +82,8 @@ def sample(chains: Chains, names: Sequence[str], ess: int, progress: Progress) -
 
     for sweeps, chains.tuning in _WARM_UP:
         chains.adapt(taught := run(_Thinned(_KEPT), sweeps, 20 * _FIRST_SWEEPS).later())
-    chains.fit_members(taught)
+        if done > sweeps:
+            chains.fit_members(taught)
     most, limit = max(_KEPT, ess // 2), _MOST_SWEEPS * max(1, ess / 4000)
     kept, sweeps, expected = _Thinned(most), _FIRST_SWEEPS, 10.0 * _FIRST_SWEEPS
     while True:
@@ -93,9 +96,8 @@ def sample(chains: Chains, names: Sequence[str], ess: int, progress: Progress) -
         shortfalls = np.maximum(ess / sizes, (r_hats - 1) / (R_HAT - 1))
         if (shortfall := shortfalls.max()) < 1:
             progress("sampling", 1.0)
-            return Sample(
-                Draw.joined(kept.draws), chains.quadratics, done - kept.sweeps, kept.sweeps
-            )
+            fits = chains.quadratics, chains.surrogates
+            return Sample(Draw.joined(kept.draws), *fits, done - kept.sweeps, kept.sweeps)
         unsettled = not r_hats.max() < _UNSETTLED
         if done > (_MOST_WARM_UP if unsettled else limit):
             k = int(shortfalls.argmax())
@@ -109,6 +111,7 @@ def sample(chains: Chains, names: Sequence[str], ess: int, progress: Progress) -
         if unsettled:
             chains.adapt(taught := kept.later())
             chains.fit_members(taught)
+            chains.surrogates = None  # a hard posterior needs every kind of move at every sweep
             chains.tuning, sweeps = 0.1, 2 * kept.sweeps
             run(kept, 20, expected)
             kept = _Thinned(most)

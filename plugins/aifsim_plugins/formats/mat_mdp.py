@@ -55,7 +55,10 @@ def _refuse_unsupported(struct: Value) -> None:
     if struct["O"] and not (struct["o"] or struct["X"]):
         raise struct["O"].error("outcomes as probabilities are not supported. Give them in o.")
     if struct["U"] and struct["V"]:
-        raise struct["U"].error("there is V too. Keep V for deep policies, or U for single steps.")
+        raise struct["U"].error(
+            "there is V too, and either may be meant. For deep policies, save the struct again "
+            "after MDP = rmfield(MDP, 'U'). For single steps, remove V."
+        )
 
 
 def _shapes(struct: Value, letter: str, what: str) -> list[tuple[int, ...]]:
