@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -48,11 +49,11 @@ def _likelihoods() -> Iterator[Row]:
             work, seconds, numpy, "NumPy", f"{OCTAVE / seconds:,.0f}× Octave's recorded time"
         )
 
-    yield row("One likelihood of 32 trials", _processor_time(lambda: alone(point)))
-    yield row(f"Each of {LANES} in a batch", _processor_time(lambda: batch(points)) / LANES)
-    for _ in range(80):  # until it has become worth compiling
-        batch(points)
-    yield row("The same in a fit's native code", _processor_time(lambda: batch(points)) / LANES)
+    with mock.patch("aifsim.fitting.likelihood._WORTH_COMPILING", np.inf):
+        yield row("One likelihood of 32 trials", _processor_time(lambda: alone(point)))
+        yield row(f"Each of {LANES} in a batch", _processor_time(lambda: batch(points)) / LANES)
+    with mock.patch("aifsim.fitting.likelihood._WORTH_COMPILING", 0):
+        yield row("The same in a fit's native code", _processor_time(lambda: batch(points)) / LANES)
 
 
 def people() -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -93,7 +94,7 @@ def _group(data: pd.DataFrame, truth: pd.DataFrame) -> Row:
     effect = fit.group.summary()["win"]["effects"]["half=second"]
     first, second = special.logit(truth["win"] / FREE["win"][1]).groupby(truth["group"]).mean()
     note = (
-        f"{seconds:.0f} s by the clock. On the logit scale the wins differ by {second - first:.2f}, "
+        f"{seconds:.0f} s by the clock. The logits of the wins differ by {second - first:.2f}, "
         f"and the effect is {effect.mean:.2f} ({effect.low:.2f} to {effect.high:.2f})"
     )
     return Row("The same people as one group", used, note=note)
