@@ -50,9 +50,11 @@ class Chains:
         self.model, self._random = model, np.random.default_rng(seed)
         self._lanes = np.arange(model.subjects).repeat(CHAINS)
         evaluate = likelihood.of(self._lanes)
-        self._log_likelihoods: Callable[[Array], Array] = lambda shares: evaluate(
-            shares.reshape(model.size, -1).T
-        ).reshape(-1, CHAINS)
+
+        def log_likelihoods(shares: Array) -> Array:
+            return evaluate(shares.reshape(model.size, -1).T).reshape(-1, CHAINS)
+
+        self._log_likelihoods: Callable[[Array], Array] = log_likelihoods
         self._shape = model.size, model.subjects, CHAINS
         roots = np.sqrt(model.priors.spread * self._random.uniform(0.7, 2, (model.size, CHAINS)))
         noise = self._random.standard_normal((len(model.scales), CHAINS))
@@ -208,7 +210,6 @@ class Chains:
             trial._carry()
         heights = self._log_likelihoods(trial._members.shares)
         loss = (self._heights - before - heights + trial._heights).sum(axis=0)
-        self._take(
-            taken := loss < self._random.standard_exponential(CHAINS), trial._members, heights
-        )
+        taken = loss < self._random.standard_exponential(CHAINS)
+        self._take(taken, trial._members, heights)
         self._set_figures(np.where(taken, trial.figures, self.figures))

@@ -64,7 +64,7 @@ class Integral(NamedTuple):
         rows = (np.exp(weights - total).cumsum(axis=0)[:-1] <= levels).sum(axis=1)
         picked = (rows * draws + np.arange(draws)).ravel()
         errors = log_likelihood(members.shares.T[picked]) - guesses[picked]
-        return total + log_sum(errors.reshape(checked, draws)) - math.log(checked)
+        return np.asarray(total + log_sum(errors.reshape(checked, draws)) - math.log(checked))
 
 
 class GroupEvidence(NamedTuple):

@@ -99,7 +99,7 @@ class Tables:
         prior, totals = self.scheme.counts[self._names[kind, table.name]].prior, counts.sum()
         # Only a row that can be empty allows for that, so the others' known zeros stay known.
         may_vanish = self.scheme.variant.forgets_towards == "zero" or prior.counts.varies
-        empty = totals.equals(0.0) * (prior.counts.always_zero.all(axis=-1) | may_vanish)
+        empty = totals.equals(0.0) * np.all(prior.counts.always_zero | may_vanish, axis=-1)
         means = counts / totals[..., None]
         filled = means + empty[..., None] * (1 / table.variable.size)
         return Rows(self.circuit, np.where(empty.ids[..., None], filled.ids, means.ids))
