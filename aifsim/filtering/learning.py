@@ -13,7 +13,7 @@ from aifsim.circuits.rows import Rows
 from aifsim.circuits.tape import Array, assign, idle_where
 from aifsim.circuits.tensors import Dim, Ring, Tensor
 from aifsim.errors import LimitError
-from aifsim.filtering.expected_counts import expected_counts
+from aifsim.filtering.expected_counts import counted_reading, expected_counts
 from aifsim.filtering.forward import Actions, ForwardStep, with_actions
 from aifsim.filtering.prediction import next_axis
 from aifsim.filtering.underflow import decoded, has_lost_digits, precise
@@ -64,8 +64,9 @@ class Learner:
         self._origins = {
             item: (item.table.variable.size, *self._sizes(inference.cluster(item.table.name)))
             for item in model.learned
-            if item.kind == "initial"
+            if item.kind == "initial" and item.name not in inference.counted
         }
+        self._counted = [item for item in model.learned if item.name in inference.counted]
         # Only these divide by the prior, and so need the odds among its smallest cells.
         divides = any(item.kind in ("transition", "initial") for item in model.learned)
         self._guarded = divides and inference.keeps_logs
@@ -76,7 +77,8 @@ class Learner:
         self._start = circuit.compile(*self._outputs(numbers, counts, origins))
         informed = self._informed(model.readings(circuit := Circuit()), circuit)
         # Tracing back to the first state takes every tick, with readings or without.
-        uninformed = informed.maximum(float(bool(self._origins))) < 1.0
+        traces = any(item.kind == "initial" for item in model.learned)
+        uninformed = informed.maximum(float(traces)) < 1.0
         self._uninformed = circuit.compile(uninformed, integers=[0])
         try:
             self._perceive, self._reads = self._compile_perceive(Ring.PLAIN)
@@ -139,6 +141,8 @@ class Learner:
                     self._inference.joint(beliefs[when], scope) for when, scope in self._reads
                 ]
                 given = *_arrays(state), actions, batch.trial, readings, batch.clock, batch.last
+                own = self._inference.expected_counts
+                given += tuple(own(beliefs["posterior"], item.name) for item in self._counted)
                 new = self._perceive(*given, *joints)
                 if self._guarded:
                     with idle_where(precise(beliefs["prior"])) as imprecise:
@@ -206,6 +210,7 @@ class Learner:
         numbers, counts, origins, actions, live = self._inputs(circuit)
         readings = model.readings(circuit)
         clock, last = circuit.input(1)[0], circuit.input(1)[0]
+        given = {item: circuit.input(*item.counts.shape) for item in self._counted}
         controls = ForwardStep(model, numbers, ring).weights(actions)
         tick = _Tick(model, self._inference, numbers, controls, ring)
         informed = self._informed(readings, circuit)
@@ -215,11 +220,13 @@ class Learner:
                 evidence = tick.likelihood_counts(table, readings[table.name])
                 due = is_read(table.variable, readings[table.name])
             elif item.kind == "transition":
-                evidence, due = tick.transition_counts(table), informed * (clock > 0.0)
+                evidence = given[item] if item in given else tick.transition_counts(table)
+                due = informed * (clock > 0.0)
             elif item.kind == "initial":
-                moved = tick.moved_origins(table, origins[item])
-                origins[item] = (clock > 0.0).choose(moved, self._identity(item))
-                evidence = tick.prior_counts(table, origins[item])
+                if item in origins:
+                    moved = tick.moved_origins(table, origins[item])
+                    origins[item] = (clock > 0.0).choose(moved, self._identity(item))
+                evidence = given[item] if item in given else tick.prior_counts(table, origins[item])
                 due = last.maximum(clock.equals(model.timing.ticks - 1.0))
             else:
                 continue
@@ -254,13 +261,9 @@ class _Tick:
             self.joints[when, scope] = Tensor.of(circuit, cells, scope)
         return self.joints[when, scope]
 
-    def _counts(
-        self, table: Table, posterior: list[Tensor], reading: Reading | None = None
-    ) -> Rows:
+    def _counts(self, table: Table, posterior: list[Tensor], seen: Rows | None = None) -> Rows:
         ring = self._ring  # probabilities are normalised later, once they are masked
-        return expected_counts(
-            table, posterior, self._actions, ring, reading, self._numbers, normalise=ring.on_logs
-        )
+        return expected_counts(table, posterior, self._actions, ring, seen, normalise=ring.on_logs)
 
     def _pairs(self, cluster: tuple[str, ...]) -> list[Tensor]:
         """Tables whose product is q(s) · B(s' | s, u), for the cluster's present values s'."""
@@ -271,7 +274,7 @@ class _Tick:
 
     def likelihood_counts(self, table: Table, reading: Reading) -> Rows:
         belief = self._joint("posterior", (parent.name for parent in table.parents))
-        return self._counts(table, [belief], reading)
+        return self._counts(table, [belief], counted_reading(table, reading, self._numbers))
 
     def transition_counts(self, table: Table) -> Rows:
         """The backward message of one tick is the posterior divided by the prior."""

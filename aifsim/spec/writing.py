@@ -7,8 +7,9 @@ import numpy as np
 
 from aifsim.circuits.tape import Array
 from aifsim.model.dynamic import Model
+from aifsim.model.network import Network
 from aifsim.model.variables import Variable
-from aifsim.spec.dynamic import SECTIONS
+from aifsim.spec import dynamic, network
 from aifsim.spec.entries import Entry
 from aifsim.spec.overlays import Document, Keys, lookup, nested, overlay
 from aifsim.spec.scenario import Scenario
@@ -17,14 +18,19 @@ from aifsim.spec.variables import declare, read_parameters
 _SPARSE_FROM = 12  # labels; a longer row that is mostly zeros names its other entries
 
 
-def written_row(row: Array, variable: Variable) -> Any:
+def written_row(row: Array | Mapping[int, float], variable: Variable) -> Any:
+    """A `row` of numbers for `variable` as a spec writes it. It may be a dict of those not 0."""
     if variable.is_number:
-        return dict(zip(variable.columns, row.tolist(), strict=True))
-    if variable.size >= _SPARSE_FROM and 3 * np.count_nonzero(row) < variable.size:
-        named = {str(variable.labels[k]): float(row[k]) for k in np.flatnonzero(row)}
+        return {name: float(row[k]) for k, name in enumerate(variable.columns)}
+    count = np.count_nonzero(row) if isinstance(row, np.ndarray) else len(row)
+    if variable.size >= _SPARSE_FROM and 3 * count < variable.size:
+        places = np.flatnonzero(row).tolist() if isinstance(row, np.ndarray) else row
+        named = {str(variable.labels[k]): float(row[k]) for k in places}
         if not any(key == "*" or key.startswith("=") for key in named):
             return named
-    return row.tolist()
+    if isinstance(row, np.ndarray):
+        return row.tolist()
+    return [row.get(k, 0.0) for k in range(variable.size)]
 
 
 def written_table(
@@ -51,7 +57,8 @@ def written_variable(variable: Variable, parents: Sequence[Variable], cells: Arr
 def _declarations(scenario: Scenario, document: Document) -> dict[str, tuple[Keys, Entry]]:
     """For each variable, the keys at which to change it alone, and what is said of it."""
     spec = Entry(document, scenario.entry.source)
-    declared = declare(spec.within(read_parameters(spec)), SECTIONS)[0]
+    sections = network.SECTIONS if isinstance(scenario.model, Network) else dynamic.SECTIONS
+    declared = declare(spec.within(read_parameters(spec)), sections)[0]
     found = {}
     for name, item in declared.items():
         keys = tuple(map(str, item.entry.keys))
@@ -71,7 +78,8 @@ def with_tables(scenario: Scenario, arrays: Mapping[str, Array], counts: bool = 
 
     With `counts` they are the agent's Dirichlet counts, and the world keeps the tables it had.
     """
-    model, document = scenario.model_as(Model), scenario.document
+    model, document = scenario.model, scenario.document
+    assert isinstance(model, Model | Network)
     world = lookup(document, ("environment", "model")) or {}
     ours = _declarations(scenario, document)
     theirs = _declarations(scenario, overlay(document, world))

@@ -9,13 +9,14 @@ from aifsim_plugins.environments.linear import LinearWorld
 from aifsim_plugins.environments.model import SampledModel
 from aifsim_plugins.formats.bif import Bif
 from aifsim_plugins.formats.mat import Mat
-from aifsim_plugins.formats.pomdp import Pomdp
+from aifsim_plugins.formats.pomdp import Mdp, Pomdp
 from aifsim_plugins.formats.pomdpx import Pomdpx
 from aifsim_plugins.formats.xmlbif import XmlBif
 from aifsim_plugins.inference.clustered import Clustered
 from aifsim_plugins.inference.exact import Exact
 from aifsim_plugins.inference.kalman import Kalman
 from aifsim_plugins.inference.mean_field import MeanField, ParallelMeanField
+from aifsim_plugins.inference.particles.filter import Particles
 from aifsim_plugins.metrics import (
     beliefs,
     control,
@@ -37,6 +38,7 @@ from aifsim_plugins.queries.elimination import VariableElimination
 from aifsim_plugins.queries.enumeration import Enumeration
 from aifsim_plugins.queries.gibbs import Gibbs
 from aifsim_plugins.queries.junction_tree import JunctionTree
+from aifsim_plugins.queries.rejection import Rejection
 from aifsim_plugins.queries.weighting import LikelihoodWeighting
 
 
@@ -52,6 +54,7 @@ def aifsim_inference() -> dict[str, type]:
         "clustered": Clustered,
         "mean-field": MeanField,
         "mean-field-parallel": ParallelMeanField,
+        "particles": Particles,
         "kalman": Kalman,
     }
 
@@ -108,6 +111,7 @@ def aifsim_queries() -> dict[str, type]:
         "enumeration": Enumeration,
         "elimination": VariableElimination,
         "junction-tree": JunctionTree,
+        "rejection": Rejection,
         "likelihood-weighting": LikelihoodWeighting,
         "gibbs": Gibbs,
     }
@@ -115,4 +119,4 @@ def aifsim_queries() -> dict[str, type]:
 
 @aifsim.hookimpl
 def aifsim_formats() -> dict[str, type]:
-    return {"bif": Bif, "xmlbif": XmlBif, "pomdp": Pomdp, "pomdpx": Pomdpx, "mat": Mat}
+    return {"bif": Bif, "xmlbif": XmlBif, "pomdp": Pomdp, "mdp": Mdp, "pomdpx": Pomdpx, "mat": Mat}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
@@ -13,12 +14,16 @@ from aifsim import Circuit, Inference, Update, toolkit
 from aifsim.toolkit import Array, Batch, Configured, Learner, Model, Program, State
 
 
-@functools.lru_cache(maxsize=32)
-def _second_update(rows: int) -> Program:
-    """impossible, old belief, new belief, their surprises -> belief, surprise"""
+@functools.cache
+def _both_surprises() -> Program:
+    """whether the second update was impossible, the two surprises -> their sum"""
     circuit = Circuit()
-    impossible, old, new, first, second = (circuit.input(n) for n in (1, rows, rows, 1, 1))
-    return circuit.compile(impossible.choose(old, new), first + impossible.choose(0.0, second))
+    impossible, first, second = (circuit.input(1) for _ in range(3))
+    return circuit.compile(first + impossible.choose(0.0, second))
+
+
+def _in_lane(lane: int, *arrays: Array) -> list[Array]:
+    return [np.asarray(array)[:, [lane]] for array in arrays]
 
 
 @functools.lru_cache(maxsize=32)
@@ -36,10 +41,13 @@ class DiscreteUpdater:
         self._model, self._source = model, inference.entry.source
         self.inference = inference.build(model.inferred)
         self._learner: Learner | None = None
+        self.stand_in = self.inference.stand_in()
         if len(model.inferred.no_readings) > len(model.modalities):
-            update, none = self.inference.update, model.no_readings
+            none = model.no_readings
 
-            def padded(belief: Array, readings: Array, *rest: Array) -> Update:
+            def padded(
+                update: Callable[..., Update], belief: Array, readings: Array, *rest: Array
+            ) -> Update:
                 """Callers may leave out the weights, and what tells of a trial's end."""
                 if len(readings) < len(none):
                     more = none[len(readings) :].repeat(readings.shape[1], axis=1)
@@ -48,7 +56,8 @@ class DiscreteUpdater:
                     (readings,) = model.ending.padded(readings)
                 return update(belief, readings, *rest)
 
-            vars(self.inference)["update"] = padded
+            for each in {self.inference, self.stand_in}:
+                vars(each)["update"] = functools.partial(padded, each.update)
 
     def learn(self, novelty: bool) -> None:
         """Builds the learner, which keeps each cell's `novelty` up to date if it is wanted."""
@@ -78,6 +87,7 @@ class DiscreteUpdater:
             batch.clock,
             lambda: inference.initial(numbers),
         )
+        prior = inference.seeded(prior, batch)
         update = inference.update(prior, readings, actions, numbers)
         given = prior, readings, actions, numbers
         toolkit.halt_if(update.impossible, lambda lane: self._refuse(batch, lane, *given))
@@ -99,27 +109,32 @@ class DiscreteUpdater:
         )
 
         def refuse(lane: int) -> NoReturn:
-            cause = toolkit.ending_ruled_out(batch.until[0, lane])
+            given = _in_lane(lane, update.belief, told, batch.applied, numbers)
+            ruled_out = toolkit.ending_ruled_out(batch.until[0, lane])
+            cause = self.inference.shortfall(*given) or ruled_out
             raise toolkit.ImpossibleEndingError(self._source, *batch.place(lane), cause)
 
         # Where the world has another condition, the agent's own may be contradicted.
         if not self._model.until_is_partial:
             toolkit.halt_if(second.impossible, refuse)
-        belief, surprise = _second_update(len(update.belief))(
-            nothing if second.impossible is None else second.impossible,
-            update.belief,
-            second.belief,
-            *(each.notes.get("surprise", nothing) for each in (update, second)),
+        impossible = nothing if second.impossible is None else second.impossible
+        belief = toolkit.selected(impossible, update.belief, second.belief)
+        (surprise,) = _both_surprises()(
+            impossible, *(each.notes.get("surprise", nothing) for each in (update, second))
         )
         total = {"surprise": surprise} if "surprise" in update.notes else {}
         return Update(belief, None, {**update.notes, **total})
 
     def _refuse(self, batch: Batch, lane: int, *given: Array) -> NoReturn:
         """Finds the first reading that cannot be, given those before it."""
-        prior, readings, actions, numbers = (np.asarray(array)[:, [lane]] for array in given)
+        prior, readings, actions, numbers = _in_lane(lane, *given)
+        if cause := self.inference.shortfall(prior, readings, actions, numbers):
+            raise toolkit.ImpossibleReadingError(self._source, *batch.place(lane), cause)
         for index in range(len(self._model.modalities)):
             seen = self._model.up_to(readings[:, 0], index + 1)[:, None]
-            if np.any(self.inference.update(prior, seen, actions, numbers).impossible):
+            tried = prior, seen, actions, numbers
+            failed = np.any(self.inference.update(*tried).impossible)
+            if failed and not self.inference.shortfall(*tried):
                 break
         cause = self._model.modalities[index].ruled_out(seen[index, 0])
         raise toolkit.ImpossibleReadingError(self._source, *batch.place(lane), cause)
