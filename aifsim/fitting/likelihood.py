@@ -96,11 +96,6 @@ class Likelihood:
         """(row, lane), from (lane, parameter) shares."""
         return self._numbers(values_of(self.free, shares))
 
-    @property
-    def updates(self) -> int:
-        """All the ticks times the size of the agent's state: a cost that no machine changes."""
-        return int(self._lengths.sum()) * self._scoring(np.zeros(1, int), self._example).state_rows
-
     def __call__(self, subjects: Array, shares: Array) -> Array:
         """Each lane's log likelihood."""
         return self.of(subjects)(shares)

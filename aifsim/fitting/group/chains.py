@@ -24,7 +24,7 @@ CHAINS = BLOCK  # as many as cost no more than one
 _FIRST_TRIES = 12  # draws from the prior, so that no subject starts in a hopeless place
 _FREEDOM = 6.0  # of the t distribution that proposes figures
 _ACCEPTANCE = 0.25  # which the sizes of steps are tuned to
-_LAPS = 2, 16  # of moves on the surrogates for each call of the likelihood: the least, and most
+_LAPS = 5  # of moves on the surrogates, for each call of the likelihood
 
 
 class Draw(NamedTuple):
@@ -71,8 +71,6 @@ class Chains:
         self._archive: Array | None = None
         self._mixtures = Mixture.spherical(np.zeros((model.subjects, 1, model.size)))
         self.surrogates: Surrogates | None = None
-        # The dearer a call is, the more laps it is worth.
-        self._laps = int(np.clip(likelihood.updates**0.5 / 50, *_LAPS))
         self._in_turn = itertools.cycle([self._from_group, self._walk, self._carry, self._jump])
         for _ in range(_FIRST_TRIES):
             self._from_group(whole=True)
@@ -207,7 +205,7 @@ class Chains:
         trial._log_likelihoods, trial.tuning = surrogates, 0.0
         trial._heights = before = surrogates(self._members.shares)
         trial._carry()
-        for _ in range(self._laps):
+        for _ in range(_LAPS):
             trial._afresh()
             trial._carry()
         heights = self._log_likelihoods(trial._members.shares)
