@@ -1,6 +1,5 @@
 """`aifsim query`"""
 
-import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -8,9 +7,9 @@ from typer import Argument, Option
 import aifsim
 from aifsim.cli import arguments
 from aifsim.cli.arguments import Json, OneScenario, Plugins, Seed, Sets, SpecPath
-from aifsim.cli.display import print_frame, print_json, print_table, progress_bars, say
+from aifsim.cli.display import print_blocks, print_json, progress_bars, say
 from aifsim.errors import DataError
-from aifsim.wording import number, with_error
+from aifsim.networks import blocks
 
 
 def _joint_rows(joint: "aifsim.Factor") -> list[list[Any]]:
@@ -33,34 +32,6 @@ def _posterior_json(posterior: "aifsim.Posterior") -> dict[str, Any]:
     return facts
 
 
-def _print_values(values: dict[str, float]) -> None:
-    if values:
-        say()
-        print_table(["seeing", "is worth"], [[n, number(v)] for n, v in values.items()], left=1)
-
-
-def _print_posterior(posterior: "aifsim.Posterior") -> None:
-    for step in [*posterior.steps, ""] if posterior.steps else ():
-        say(step)
-    if joint := posterior.joint:
-        header, rows = [*joint.unconditioned, joint.title], _joint_rows(joint)
-    else:
-        header = ["variable", "label", "probability"]
-        rows = [[n, *cell] for n, cells in posterior.marginals.items() for cell in cells.items()]
-    errors = [error for cells in (posterior.errors or {}).values() for error in cells.ravel()]
-    for k, row in enumerate(rows):
-        row[-1] = with_error(row[-1], errors[k]) if errors else number(row[-1])
-    print_table(header, rows, left=len(header) - 1)
-    notes = [f"method {posterior.method}"]
-    if posterior.log_evidence is not None:
-        notes.append(f"log evidence {posterior.log_evidence:.6g}")
-    if posterior.effective_samples:
-        notes.append(f"effective sample size {posterior.effective_samples:,.0f}")
-    say()
-    say("; ".join(notes))
-    _print_values(posterior.value_of)
-
-
 def _show_separation(apart: bool, as_json: bool) -> None:
     if as_json:
         print_json({"separated": apart})
@@ -69,20 +40,19 @@ def _show_separation(apart: bool, as_json: bool) -> None:
 
 
 def _show_samples(frame: Any, as_json: bool) -> None:
-    from aifsim.results.rows import write_rows
+    from aifsim.results.row_files import csv_text
 
     if as_json:
         print_json({"samples": frame.to_dict("list")})
     else:
-        write_rows([frame], list(frame.columns), sys.stdout)
+        print(csv_text(frame), end="")
 
 
 def _show_explanation(best: Any, as_json: bool) -> None:
     if as_json:
         print_json(best._asdict())
     else:
-        print_table(["variable", "label"], best.labels.items(), left=2)
-        say(f"probability {best.probability:.6g}, given the evidence")
+        print_blocks(blocks.explanation_blocks(best))
 
 
 def _show_decision(decision: Any, values: dict[str, float], as_json: bool) -> None:
@@ -91,9 +61,7 @@ def _show_decision(decision: Any, values: dict[str, float], as_json: bool) -> No
         facts = decision._asdict() | {"utilities": table.reset_index().to_dict("records")}
         print_json(facts | ({"value_of": values} if values else {}))
     else:
-        print_frame(table)
-        say("best: " + ", ".join(f"{name} = {label}" for name, label in decision.action.items()))
-        _print_values(values)
+        print_blocks([*blocks.decision_blocks(decision), *blocks.value_blocks(values)])
 
 
 def _refuse_idle(modes: dict[str, Any], options: dict[str, Any]) -> None:
@@ -198,4 +166,7 @@ def query(
                 explain=explain,
                 **asked,
             )
-        print_json(_posterior_json(posterior)) if as_json else _print_posterior(posterior)
+        if as_json:
+            print_json(_posterior_json(posterior))
+        else:
+            print_blocks(blocks.posterior_blocks(posterior))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import attrs
 import numpy as np
@@ -13,7 +14,13 @@ from aifsim.circuits.program import Program
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tensors import Dim, Listed, Ring, Tensor, contract
 from aifsim.errors import LimitError
-from aifsim.filtering.expected_counts import TICK, counted_reading, counted_shape, expected_counts
+from aifsim.filtering.expected_counts import (
+    TICK,
+    counted_reading,
+    counted_shape,
+    expected_counts,
+    expected_moments,
+)
 from aifsim.filtering.forest import Forest
 from aifsim.filtering.forward import Actions, ForwardStep, with_actions
 from aifsim.filtering.prediction import next_axis
@@ -82,8 +89,8 @@ class Steps:
         It conditions and then predicts. The filtered joint and its marginals are given if asked
         for. In `Ring.MAX_PLUS` this is the forward step of Viterbi's algorithm.
 
-        A density often leaves a posterior with cells too small for a float, which does no harm
-        while the next prior has none. Where it has, the log evidence in `Ring.GUARDED` is NaN.
+        A posterior may have cells too small for a float, which does no harm while the next prior
+        has none. Where it has, the log evidence in `Ring.GUARDED` is NaN.
         """
         step, prior = self._step, self._forest.read(self.circuit)
         readings = self.model.readings(self.circuit)
@@ -92,15 +99,12 @@ class Steps:
         likelihoods, log_scale = step.likelihoods(readings, applied)
         posterior, log_evidence = step.conditioned(prior, likelihoods)
         (following,) = step.predicted(posterior, actions).rows()
+        if self.ring == Ring.GUARDED:
+            lost = has_lost_digits(following.reshape(-1), -log_evidence)
+            log_evidence = lost.choose(math.nan, log_evidence)
+        log_evidence = log_evidence if log_scale is None else log_evidence + log_scale
         if resets:
             following = last[0].choose(step.initial(self._forest).rows()[0], following)
-        if log_scale is not None:
-            lost, log_evidence = (
-                has_lost_digits(following.reshape(-1), -log_evidence),
-                log_evidence + log_scale,
-            )
-            if self.ring == Ring.GUARDED:
-                log_evidence = lost.choose(math.nan, log_evidence)
         outputs = posterior.rows() * joints, self._marginals(posterior.joints[0]) * marginals
         return self.circuit.compile([following], log_evidence, *outputs)
 
@@ -167,7 +171,9 @@ class Steps:
         }
         first = Tensor.of(circuit, circuit.input(ticks), [TICK])
         for index, table in enumerate(counted):
-            if table.variable.role == "modality":
+            if table.variable.is_number:
+                gain = expected_moments(table, smoothed, applied, cast(Rows, readings[table.name]))
+            elif table.variable.role == "modality":
                 seen = counted_reading(_fixed(table), readings[table.name], self._nothing)
                 gain = expected_counts(table, [smoothed], applied, Ring.PLAIN, seen)
             elif table is model.priors[table.name]:
@@ -178,7 +184,9 @@ class Steps:
                 gain = expected_counts(
                     table, pairs, {k: a.within(ring) for k, a in applied.items()}, ring
                 )
-            counts[index] = counts[index] + gain.reshape(-1)
+            # As a contraction, a large sum is quick to build.
+            both = Tensor.of(circuit, circuit.stack([counts[index], gain.reshape(-1)]), "ac")
+            counts[index] = both.marginal("c").rows()
         return circuit.compile(counts)
 
     def _ones(self) -> list[Tensor]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from aifsim import limits
 from aifsim.circuits.tape import Array
+from aifsim.display import Block, displayed
 from aifsim.errors import DataError, LimitError
 from aifsim.model.network import Request
 from aifsim.model.variables import Label, Variable
@@ -23,10 +24,16 @@ if TYPE_CHECKING:
     import xarray
 
 
+@displayed
 class Decision(NamedTuple):
     action: dict[str, Label]
     utility: float
     utilities: xarray.DataArray  # the expected reward of every action
+
+    def _blocks(self) -> Iterable[Block]:
+        from aifsim.networks.blocks import decision_blocks
+
+        return decision_blocks(self)
 
 
 def _open_controls(inquiry: Inquiry, valued: Collection[str] = ()) -> list[Variable]:

@@ -12,11 +12,13 @@ import pandas
 import xarray
 
 from aifsim.circuits.tape import Array
+from aifsim.display import Block, displayed, frame_grid
 from aifsim.model.gaussian import LinearModel
 from aifsim.model.kinds import AnyModel
 from aifsim.spec.loading import Spec
 
 
+@displayed
 @attrs.define(eq=False, repr=False, slots=False)
 class Inferred(Mapping[str, xarray.DataArray]):
     """What `aifsim.infer` returns: a mapping from each factor to its (tick, label) probabilities.
@@ -84,6 +86,13 @@ class Inferred(Mapping[str, xarray.DataArray]):
 
     def __len__(self) -> int:
         return len(self.arrays)
+
+    def _blocks(self) -> list[Block]:
+        if self.task == "learn":
+            frame = pandas.DataFrame({"log likelihood": self.history}).rename_axis("step")
+        else:
+            frame = self.to_frame().rename_axis(None if self.task == "stationary" else "row")
+        return [repr(self), frame_grid(frame)]
 
     def __repr__(self) -> str:
         return f"<Inferred by {self.task}: {', '.join(self)}>"
