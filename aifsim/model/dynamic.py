@@ -21,7 +21,7 @@ from aifsim.model.describing import Displayed
 from aifsim.model.encoding import Encoding, spans
 from aifsim.model.ending import Ending
 from aifsim.model.labelled import Labelled
-from aifsim.model.numbers import Numbers, Quantity
+from aifsim.model.numbers import Cells, Numbers, Quantity
 from aifsim.model.quadrature import Quadrature
 from aifsim.model.readings import SoftRule
 from aifsim.model.table import Table
@@ -66,6 +66,7 @@ class Learned:
     rate: Quantity
     forgetting: Quantity
     novelty: Quantity  # of each leaf, kept up to date by the learner
+    totals: Cells  # of each leaf's first counts, as the spec gives them
 
     @property
     def name(self) -> str:

@@ -95,7 +95,9 @@ def with_tables(scenario: Scenario, arrays: Mapping[str, Array], counts: bool = 
         key = own if name == label else "initial"
         parents = model.tables[name].parents if key == "table" else ()
         totals = np.ones(cells.shape[:-1]) if variable.is_number else cells.sum(axis=-1)
-        changes = {key: written_table(cells / totals[..., None], parents, variable)}
+        empty = (totals == 0)[..., None]  # with no counts it is uniform
+        means = (cells + empty) / np.where(empty, variable.size, totals[..., None])
+        changes = {key: written_table(means, parents, variable)}
         if parents and not entry["depends_on"]:
             changes["depends_on"] = [_own(entry)]
         if counts:
