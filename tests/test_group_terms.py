@@ -59,6 +59,10 @@ TABLES = {
     "extra": pandas.concat([pandas.DataFrame({"id": ["99", "3"], "kind": "pilot"}), PEOPLE]),
     "repeated": pandas.concat([PEOPLE, PEOPLE[:2]]),
     "unused gaps": PEOPLE.assign(notes=[None] * 5 + ["late"]),
+    "prefixed": PEOPLE.assign(id=[f"sub-{name:0>3}" for name in IDS]),
+    "beside other numbers": PEOPLE.assign(
+        id=[f"sub-{name}" for name in IDS], seat=IDS[::-1]
+    ).rename(columns={"id": "participant_id"}),
     "another name": PEOPLE.rename(columns={"id": "code"}).assign(site=1).iloc[:, ::-1],
 }
 
@@ -97,6 +101,21 @@ def test_ids_that_look_alike_stay_apart(ids):
         terms(choices(people[["id"]]), people.drop(1))
 
 
+def test_the_data_may_have_the_prefix():
+    check(terms(choices(PEOPLE[["id"]].assign(id=[f"P{name}" for name in IDS])), PEOPLE))
+
+
+def test_a_colon_names_the_baseline():
+    others = {(0, "kind=control"): [1, 0, 0, 0, 1, 1], (0, "kind=relative"): np.eye(6)[2]}
+    check(found := terms(BARE, PEOPLE, {"rate": "kind:Patient"}), others)
+    assert found[0].baseline == "kind=patient"
+    coded = PEOPLE.assign(kind=[1, 2, 3, 2, 1, 1])
+    others = {(0, "kind=1"): [1, 0, 0, 0, 1, 1], (0, "kind=3"): np.eye(6)[2]}
+    check(terms(choices(coded), None, {"rate": "kind:2"}), others)
+    asked = PEOPLE.rename(columns={"age": "Q1: age"})
+    check(terms(BARE, asked, {"rate": "Q1: age"}), {(0, "Q1: age"): STANDARD})
+
+
 def test_files_are_groups_or_subjects(tmp_path):
     def saved(parts):
         for name, part in parts.items():
@@ -131,6 +150,14 @@ def test_files_are_groups_or_subjects(tmp_path):
         (PEOPLE.assign(born=2020 - AGES), {"rate": ["age", "kind", "born"]}, "'age', 'born' are"),
         (PEOPLE.assign(ill=[0, 1, 0, 1, 0, 0]), {"rate": ["kind", "ill"]}, "collinear"),
         (PEOPLE.assign(name=list("abcdef")), {"rate": "name"}, "only 6 subjects"),
+        (PEOPLE, {"rate": "kind:contrl"}, "no subject has the kind 'contrl'. Did you mean"),
+        (PEOPLE.assign(id=["c7", "p8", "c9", "p10", "c11", "c12"]), EFFECTS, "It has 'c7', 'p8'"),
+        (PEOPLE.drop(columns="id").assign(age=IDS), {"rate": "age"}, "'kind' has no row"),
+        (
+            PEOPLE.drop(columns="id").assign(subject=list("abcdef"), seat=IDS),
+            EFFECTS,
+            "'subject' has no row",
+        ),
         (PEOPLE, {"rate": "ages"}, "no column 'ages'. Did you mean 'age'"),
         (PEOPLE, {"rat": "age"}, "rat has an effect, but is not free. Did you mean 'rate'"),
         (PEOPLE, {"rate": 3}, "takes a column's name"),

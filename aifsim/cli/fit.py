@@ -42,7 +42,10 @@ def fit(
     ] = False,
     effect: Annotated[
         list[str] | None,
-        Option(metavar="NAME=COLUMN", help="Columns, A,B, that shift a parameter; repeatable."),
+        Option(
+            metavar="NAME=COLUMN",
+            help="Columns, A,B, that shift a parameter; repeatable. A:VALUE sets the baseline.",
+        ),
     ] = None,
     subjects: Annotated[
         Path | None, Option(metavar="FILE", help="A table of subjects, with columns for --effect.")

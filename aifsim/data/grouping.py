@@ -20,8 +20,9 @@ from aifsim.errors import DataError, Notice
 from aifsim.spec.entries import Entry
 from aifsim.wording import listing
 
+SUBJECT_TITLE = r"(sub|subj|subject|participant)[ _.-]?(id|no|nr|num|number|code)?"
 # Names of columns, the likeliest first.
-_SUBJECTS = (r"(sub|subj|subject|participant)[ _.-]?(id|no|nr|num|number|code)?", "id")
+_SUBJECTS = (SUBJECT_TITLE, "id")
 _TRIALS = r"trial[ _.-]?(n|no|nr|num|number|index)"
 _ONE_SEQUENCE = "If they are one sequence, set [data] columns.trial = false."
 

@@ -10,7 +10,12 @@ from scipy import special
 from aifsim.circuits.streams import Stream
 from aifsim.circuits.tape import Array
 from aifsim.errors import DataError, SpecError
-from aifsim.fitting.group.covariates import Effects, check_rank, columns_by_parameter
+from aifsim.fitting.group.covariates import (
+    Effects,
+    check_rank,
+    column_and_baseline,
+    columns_by_parameter,
+)
 from aifsim.fitting.group.model import GroupModel, Term
 from aifsim.fitting.parameters import Free, values_of
 from aifsim.spec.overlays import parse_keys
@@ -65,9 +70,8 @@ class Planting:
     def plant(self, scenario: Scenario, free: list[Free], effects: Effects) -> Planted:
         terms, size = list[Term](), len(free)
         for k, splits in columns_by_parameter(free, effects).items():
-            own = [
-                Term(k, f"{split}=second", self._half(split), f"{split}=first") for split in splits
-            ]
+            named = ((column_and_baseline(split)[0], self._half(split)) for split in splits)
+            own = [Term(k, f"{name}=second", half, f"{name}=first") for name, half in named]
             check_rank(free[k].name, own, self.subjects)
             terms += own
         means = special.logit([_own_share(scenario, parameter) for parameter in free])
