@@ -8,7 +8,7 @@ import pytest
 from hypothesis.strategies import integers, lists, permutations, sampled_from
 
 import aifsim
-from support import close, fuzz, spec
+from support import SPECS, close, fuzz, output, spec
 
 LABELS = {"word": ["NA", "None", "true", "séché"], "number": [1, 2, 10], "code": ["01", "1", "x"]}
 MODEL = aifsim.load(
@@ -252,3 +252,21 @@ def test_a_sound_file_is_read_rightly_and_a_damaged_one_read_or_refused(tmp_path
         assert all(cells.size and np.isfinite(cells).all() for cells in found.values())
 
     fuzz(attempt, 4)
+
+
+def test_a_pattern_gives_its_files_and_an_odd_one_is_blamed(tmp_path):
+    for name, rows in (("b", 2), ("a", 3)):
+        (tmp_path / f"{name}.csv").write_text("arm,outcome\n" + "left,win\n" * rows)
+    pattern = tmp_path / "*.csv"
+
+    def fitted(data):
+        return aifsim.fit(spec("bandit"), data, order="act-observe")
+
+    assert [(k, s.choices) for k, s in fitted(pattern).subjects.items()] == [("a", 3), ("b", 2)]
+    with pytest.raises(aifsim.OutputError, match="also reads"):
+        output("fit", SPECS / "bandit.toml", pattern, "--csv", tmp_path / "a.csv")
+    with pytest.raises(aifsim.DataError, match=r"is a folder.*\*\.csv"):
+        fitted(tmp_path)
+    (tmp_path / "c.csv").write_text("arm,consent\nleft,yes\n")
+    with pytest.raises(aifsim.DataError, match=r"c\.csv: .*'outcome', which is in 2 other files"):
+        fitted(pattern)

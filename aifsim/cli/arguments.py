@@ -99,7 +99,9 @@ def check_outputs(
     inputs: Iterable[str | Path | None], *outputs: Path | None, report: Path | None = None
 ) -> None:
     """Before the work: each can be written, and would replace no input or other output."""
-    taken = {Path(path).resolve() for path in inputs if path}
+    from aifsim.data.formats import sources_of
+
+    taken = {Path(path).resolve() for path in sources_of([*filter(None, inputs)])}
     for path in filter(None, (*outputs, report)):
         if path.resolve() in taken:
             raise OutputError(f"{path}: this command also reads or writes that file. Name another.")

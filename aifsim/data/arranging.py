@@ -43,7 +43,8 @@ def _order(scenario: Scenario, order: str | None) -> str:
         raise DataError(
             "say how a row is ordered: --order observe-act if it has readings and then the action, "
             "--order act-observe if it has an action and then its outcome. [data] order says the "
-            "same. If a row has a cue, an action and an outcome, use [data] ticks."
+            "same. If a row has a cue, an action and an outcome, use [data] ticks. The rows "
+            "that `aifsim run --csv` saves take --order observe-act --by run."
         )
     return order
 

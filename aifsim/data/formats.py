@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import glob
 import gzip
 import io
+import os
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aifsim import limits
 from aifsim.errors import DataError, Error, LimitError, needs_extra
@@ -57,6 +59,16 @@ def _parquet(path: Path) -> pandas.DataFrame:
     return frame.set_axis(frame.index + 1)
 
 
+def sources_of(data: Any) -> list[Any]:
+    """`data` as a list. A path with * that names no file gives those that match, in order."""
+    sources = []
+    for source in data if isinstance(data, list | tuple) else [data]:
+        path = os.fspath(source) if isinstance(source, str | Path) else ""
+        found = sorted(glob.glob(path)) if "*" in path and not os.path.exists(path) else []
+        sources += found or [source]
+    return sources
+
+
 def file_name(path: Path) -> str:
     """Without its suffix, which .csv.gz is."""
     return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem
@@ -64,6 +76,8 @@ def file_name(path: Path) -> str:
 
 def load_file(path: Path, encoding: str) -> str | pandas.DataFrame:
     suffix = path.suffix.lower()
+    if os.path.isdir(path):
+        raise DataError(f"{path}: this is a folder. Give its files, as in {path / '*.csv'}.")
     if suffix in (".xls", ".ods", ".mat", ".sav", ".edat2", ".edat3", ".psydat", ".json", ".zip"):
         raise DataError(f"{path}: {suffix} is not read. Save it as .csv, .xlsx or .parquet.")
     try:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from aifsim.data.formats import sources_of
 from aifsim.errors import DataError, SpecError
 from aifsim.model.dynamic import Model
 from aifsim.roles.guard import blame
@@ -50,7 +51,7 @@ def _read(scenario: Scenario, source: Any) -> Imported | None:
 
 def imported(scenario: Scenario, data: Any) -> list[Imported]:
     """The files of `data`, if a format reads them; otherwise none."""
-    sources = list(data) if isinstance(data, list | tuple) else [data]
+    sources = sources_of(data)
     found = [each for source in sources if (each := _read(scenario, source))]
     if 0 < len(found) < len(sources):
         raise DataError(

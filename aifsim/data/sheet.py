@@ -14,11 +14,11 @@ import numpy as np
 from aifsim.circuits.tape import Array
 from aifsim.data import cells
 from aifsim.data.cells import folded
-from aifsim.data.formats import file_name
+from aifsim.data.formats import file_name, sources_of
 from aifsim.errors import DataError
 from aifsim.model.variables import Variable
 from aifsim.spec.data import DataSettings
-from aifsim.wording import listing
+from aifsim.wording import counted, listing
 
 if TYPE_CHECKING:
     import pandas
@@ -80,7 +80,7 @@ class Sheet:
         from aifsim.data.part import Part
 
         names, settings = list(names), settings or DataSettings()
-        sources: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
+        sources = sources_of(source)
         if not sources:
             raise DataError("the list of data is empty. Give at least one file.")
         keys, parts = list(keys), []
@@ -182,7 +182,18 @@ class Sheet:
             whole.insert(0, self.file_column, np.repeat(self.files, list(map(len, frames))))
         return whole
 
+    def _refuse_odd_file(self, name: str) -> None:
+        """Where only some files lack a column, the fault is theirs and not the spec's."""
+        lacking = [part for part in self._parts if len(part) and not part.positions(name)]
+        if lacking and (others := sum(bool(part.positions(name)) for part in self._parts)):
+            raise DataError(
+                f"{lacking[0].source}: there is no column {name!r}, which is in "
+                f"{counted(others, 'other file')}. If this session stopped early, leave the file "
+                f"out. Its columns are {listing(lacking[0].header)}."
+            )
+
     def _cells(self, name: str) -> Iterable[tuple[Part, Array, list[str]]]:
+        self._refuse_odd_file(name)
         for part, file in zip(self._parts, self.files, strict=True):
             if name == self.file_column:
                 yield part, np.zeros(len(part), int), [file]
@@ -242,6 +253,7 @@ class Sheet:
         """The columns `names` as (row, name) floats within ±`largest`; NaN where one is missing."""
         table = np.empty((len(self), len(names)))
         for values, name in zip(table.T, names, strict=True):
+            self._refuse_odd_file(name)
             columns = [part.column(name) for part in self._parts]
             if all(column.dtype.kind in "fiub" for column in columns):
                 np.concatenate([c.to_numpy(float, na_value=np.nan) for c in columns], out=values)
