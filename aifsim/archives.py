@@ -43,7 +43,9 @@ def archive(
             )
         yield facts, arrays
     except FileNotFoundError:
-        raise DataError(f"{path}: cannot read this {what}: there is no such file.") from None
+        raise DataError(
+            f"{path}: cannot read this {what}: there is no such file. {writer} writes one."
+        ) from None
     except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         raise DataError(
             f"{path}: cannot read this {what}: it is damaged, or {writer} did not write it."

@@ -412,3 +412,39 @@ def test_a_change_keeps_what_was_learned_or_is_refused():
         agent.set({"modalities.outcome.learn": False})
     agent.set({"parameters.rate": 0})
     close(pull("loss"), 2 / 6)
+
+
+def test_a_saved_agent_finds_its_policy_after_a_move(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    (old / "solved").mkdir(parents=True)
+    aifsim.solve(SPECS / "tiger.toml", gap=0.1).save(old / "solved/tiger.policy")
+    planner = {"use": "point-based", "policy": str(old / "solved/tiger.policy")}
+    agent = aifsim.Agent(spec("tiger", {"agent.planner": planner}))
+    agent.step()
+    agent.save(old / "tiger.agent")
+    agent.step()
+
+    def goes_on(path):
+        restored = aifsim.Agent.load(path)
+        restored.save(path.with_name("again.agent"))
+        restored = copy.deepcopy(aifsim.Agent.load(path.with_name("again.agent")))
+        restored.step()
+        assert repr(restored).endswith("planner point-based>")
+        close(restored.explain()["score"], agent.explain()["score"], 0)
+
+    alone = tmp_path / "tiger.agent"
+    alone.write_bytes((old / "tiger.agent").read_bytes())
+    goes_on(alone)
+    goes_on(old.rename(new) / "tiger.agent")
+    with pytest.raises(aifsim.DataError, match=re.escape(f"{tmp_path / 'tiger.policy'}: cannot")):
+        aifsim.Agent.load(alone)
+    (new / "solved/tiger.policy").rename(tmp_path / "tiger.policy")
+    goes_on(alone)
+
+
+def test_an_empty_offer_is_named_as_the_cause():
+    agent = aifsim.Agent(
+        spec("tiger", {"agent.planner.allowed": "action != tiger or action == 'left'"})
+    )
+    with pytest.raises(aifsim.ImpossibleError, match="no action is on offer"):
+        agent.step(allowed=[])

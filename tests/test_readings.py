@@ -390,3 +390,28 @@ def test_a_plugin_says_whether_it_takes_any_reading(tmp_path):
     agent = aifsim.Agent(aifsim.load(FLOOR, tempered, plugins=[plain]))
     with pytest.raises(aifsim.DataError, match=r"'tempered' takes labels.*texture is weights"):
         agent.step({"texture": {"a": 1, "c": 2}})
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpy_values_are_read_as_python_ones():
+    def belief(distance, door):
+        robot = aifsim.Agent(spec("corridor"))
+        robot.step({"distance": distance, "beside": {"door": door, "wall": 0.25}})
+        return robot.beliefs["place"].values
+
+    for kind in (np.float32, np.float16, np.array, lambda x: np.array([x], np.float32)):
+        close(belief(kind(10.5), kind(0.75)), belief(10.5, 0.75), 0)
+    for pair in ((np.float32("inf"), 1), (1, np.float32("inf"))):
+        with pytest.raises(aifsim.DataError, match="finite"):
+            belief(*pair)
+    with pytest.raises(aifsim.DataError, match="scores by label"):
+        aifsim.Agent(spec("corridor")).step({"beside": np.array([0.7, 0.3])})
+
+
+@pytest.mark.parametrize("labels", [[0, 1], ["false", "true"]])
+@pytest.mark.parametrize("flag", [False, True, np.True_])
+def test_a_flag_is_a_label(labels, flag):
+    bump = {"values": labels[::-1], "depends_on": ["wall"], "table": [[0, 1], [1, 0]]}
+    robot = aifsim.Agent({"factors": {"wall": {"values": [0, 1]}}, "modalities": {"bump": bump}})
+    robot.step({"bump": flag})
+    close(robot.beliefs["wall"], [not flag, flag])

@@ -143,6 +143,10 @@ class Agent:
         new.agent.batch.memory.update(old.agent.batch.memory | new.agent.batch.memory)
         self._live, self.spec, self.model = new, spec, new.model
 
+    def __repr__(self) -> str:
+        names = ", ".join(f"{role} {name}" for role, name in self._live.agent.built.names.items())
+        return f"<Agent of {self.spec.source}: {names.removeprefix('agent ')}>"
+
     def __getstate__(self) -> dict[str, Any]:
         live = self._live
         return {
@@ -165,7 +169,10 @@ class Agent:
         self._live.agent.batch.memory.update(state["memory"])
 
     def save(self, path: str | Path) -> None:
-        """Writes the spec and the agent's whole state to the file `path`, which holds no code."""
+        """Writes the spec and the agent's whole state to the file `path`, which holds no code.
+
+        A file that the spec names, such as a solved policy, is not copied in. Move it with `path`.
+        """
         from aifsim.results.saved_agents import write_agent
 
         write_agent(self._live, path)

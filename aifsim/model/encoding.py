@@ -12,7 +12,7 @@ from aifsim.circuits.rows import Rows
 from aifsim.circuits.tape import Array
 from aifsim.errors import DataError
 from aifsim.model.readings import LARGEST, Reading, SoftReading, SoftRule, as_weights
-from aifsim.model.variables import Label, Variable
+from aifsim.model.variables import Label, Variable, plain
 from aifsim.wording import suggest
 
 
@@ -25,6 +25,7 @@ class UnweightedError(DataError):
 
 
 def _number(name: str, reading: object) -> float:
+    reading = plain(reading)
     if not isinstance(reading, float | Real) or not abs(reading) <= LARGEST:  # type: ignore[operator]
         mend = " For a missing reading, give None." * (
             isinstance(reading, Real) and reading != reading
@@ -125,10 +126,8 @@ class Encoding:
                 column[self.weight_spans[name], 0] = cells
                 if np.count_nonzero(cells) == 1:
                     column[rows[name], 0] = cells.argmax()
-            elif (index := variable.find(label)) is None:
-                raise DataError(variable.unknown(label))
             else:
-                column[rows[name], 0] = index
+                column[rows[name], 0] = variable.index_of(label, takes_weights=is_reading)
         return column
 
     def decode(self, actions: Array) -> dict[str, Label]:

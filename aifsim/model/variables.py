@@ -16,6 +16,12 @@ Label: TypeAlias = str | int
 Role: TypeAlias = Literal["control", "factor", "modality", "variable", "clock"]
 
 
+def plain(reading: object) -> object:
+    """A NumPy scalar, or an array of one cell, as Python's own. A float32 cannot hold a limit."""
+    is_cell = isinstance(reading, np.generic | np.ndarray) and reading.size == 1
+    return reading.item() if is_cell else reading  # type: ignore[attr-defined]
+
+
 @attrs.frozen(slots=False, cache_hash=True)
 class Variable:
     """A variable, with its `name`, its `labels` in order, and its `role` in the model."""
@@ -49,12 +55,28 @@ class Variable:
             label = int(label)
         return self._by_text.get(str(label))
 
+    def index_of(self, given: object, takes_weights: bool) -> int:
+        """The index of a label that a program has `given`. A flag is 0 or 1, or false or true."""
+        index = self.find(given)
+        if index is None:
+            given = plain(given)
+            flag = (int(given), str(given).lower()) if isinstance(given, bool) else ()
+            index = next((k for k in map(self.find, (given, *flag)) if k is not None), None)
+        if index is None:
+            message = self.unknown(given)
+            if takes_weights and isinstance(given, float | list | tuple | np.ndarray):
+                example = dict(zip(self.labels, (0.7, 0.3), strict=False))
+                message += f" Give a classifier's scores by label, as in {example}."
+            raise DataError(message)
+        return index
+
     def weights(self, given: Mapping[Any, Any]) -> Array:
         """A soft reading's weights, `given` by label, in the labels' order. The rest have 0."""
         weights = [0.0] * len(self.labels)
         for label, weight in given.items():
             if (index := self.find(label)) is None:
                 raise DataError(self.unknown(label))
+            weight = plain(weight)
             if not isinstance(weight, float | Real) or not 0 <= weight <= 1e300:  # type: ignore[operator]
                 raise DataError(
                     f"the weight of {self.name} = {label!r} is {weight!r:.60}. Make it a finite "

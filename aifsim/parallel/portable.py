@@ -17,10 +17,10 @@ from aifsim.spec.loading import Override, Spec
 from aifsim.spec.overlays import Document
 
 
-def _texts(value: Any) -> Iterator[Text]:
+def texts_in(value: Any) -> Iterator[Text]:
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+            yield from texts_in(item)
     elif isinstance(value, Text):
         yield value
 
@@ -29,7 +29,7 @@ def _plugin_texts(document: Document, overrides: Sequence[Override]) -> Iterator
     sections = [
         document.get(key) for key in ("environment", "agent", "reference", "metrics", "scenarios")
     ]
-    return _texts([sections, overrides])
+    return texts_in([sections, overrides])
 
 
 @attrs.frozen(eq=False)

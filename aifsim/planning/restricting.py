@@ -100,10 +100,13 @@ class LegalActions:
             assert entry
             among = "" if np.all(self._usable) else " with a habit"
             among = " of those on offer" if given else among
+            mend = "Allow one everywhere, or end the trial with run.until."
             cause = (
                 f"no action{among} is legal: `{entry.keys[-1]}` forbids each in some state that "
-                "the agent holds possible. Allow one everywhere, or end the trial with run.until."
+                f"the agent holds possible. {'Offer another.' if given else mend}"
             )
+            if given and not given[0][:, lane].any():
+                cause = "no action is on offer. Offer at least one."
             raise NoLegalActionError(entry.source, *batch.place(lane), cause)
 
         halt_if(stuck, refuse)

@@ -54,9 +54,10 @@ def read_labels(entry: Entry) -> tuple[Label, ...]:
     seen: dict[Label, None] = {}
     for label in labels:
         if not isinstance(label, kind) or isinstance(label, bool):
+            mend = "For a flag, write [0, 1]" if isinstance(label, bool) else "Put each in quotes"
             raise entry.error(
-                f"labels are all strings or all integers, and {describe(label)} does not fit. Put "
-                "each in quotes."
+                f"labels are all strings or all integers, and {describe(label)} does not fit. "
+                f"{mend}."
             )
         if label in seen:
             raise entry.error(f"the label {label!r} appears twice. Remove one.")
