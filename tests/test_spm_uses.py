@@ -310,3 +310,13 @@ def test_listed_policies_in_other_commands():
     agent.step({"o0": 1, "o1": 0, "o2": 1}, applied={"u1": 1})
     assert agent.explain()["action"].values[..., 0].tolist() == [[2], [3]]
     assert agent.step({}) == {}
+
+
+def test_the_default_agent_keeps_the_policies_when_it_takes_over():
+    listed = aifsim.load(hint_spec(5)).original["agent"]["policies"]
+    exact = aifsim.load(
+        hint_spec(5), {"agent.use": "active-inference", "agent.action_precision": 4}
+    )
+    why = aifsim.explain(exact, next(iter(exact.scenarios)), top=100)
+    assert sorted(why["action"].values[..., 0].tolist()) == sorted(listed)
+    assert "after action_precision = 4." in str(why)

@@ -76,6 +76,8 @@ def explanation_blocks(explanation: xarray.Dataset) -> Iterator[Block]:
     else:
         shares = ", ".join(f"{row[0]} {row[1]}" for row in action_rows(explanation)[1:])
         yield f"Each action's probability, over all policies that begin with it: {shares}"
+    if rule := [f"{k} = {facts[k]:.4g}" for k in ("action_precision", "lapse") if k in facts]:
+        yield f"The actions' probabilities are those after {' and '.join(rule)}."
     if "policy" in explanation.dims:
         yield from _policies(explanation)
         return
@@ -94,12 +96,17 @@ def _listed(array: xarray.DataArray) -> str:
     return ", ".join(cells + ["…"] * (array.size > _CELLS))
 
 
+def _term(value: float, name: str) -> str:
+    """Information is a difference of entropies, so where there is none, rounding is left."""
+    return "0" if name == "information" and abs(value) < 1e-13 else f"{value + 0.0:.4g}"
+
+
 def _policies(explanation: xarray.Dataset) -> Iterator[Block]:
     terms = terms_of(explanation)
     policies = [list(map(_joined, steps)) for steps in explanation["action"].values]
     columns = "probability", "score", *terms
     rows = [
-        [" → ".join(steps), *(f"{explanation[name].values[k].sum():.4g}" for name in columns)]
+        [" → ".join(steps), *(_term(explanation[name].values[k].sum(), name) for name in columns)]
         for k, steps in enumerate(policies)
     ]
     yield from ("", Grid([["policy", *columns], *rows]))
@@ -109,7 +116,7 @@ def _policies(explanation: xarray.Dataset) -> Iterator[Block]:
     reached = explanation["reached"].values[best] if "reached" in explanation else [1.0]
     rows = [
         [str(step + 1), action, source]
-        + [f"{explanation[name].values[best, step, k] + 0.0:.4g}" for name in terms]
+        + [_term(explanation[name].values[best, step, k], name) for name in terms]
         for step, action in enumerate(policies[best])
         for k, source in enumerate(explanation["source"].values)
     ]

@@ -156,6 +156,9 @@ class RunningAgent:
                     for key, a in notes.items()
                 }
             )
+        for key, usual in (("action_precision", 1), ("lapse", 0)):
+            value = getattr(self.built.role.choosing, key).array(batch.numbers).item()
+            why = why if value == usual else why.assign_attrs({key: value})
         return why.assign_coords(control=[control.name for control in model.controls]).assign(
             chosen=("control", np.array(options[chosen], object)),
             options=(("option", "control"), np.array(options, object)),

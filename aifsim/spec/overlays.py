@@ -10,7 +10,7 @@ import tomli
 
 from aifsim.errors import SpecError
 from aifsim.spec.entries import Entry
-from aifsim.spec.kinds import DEFAULT_PLUGINS
+from aifsim.spec.kinds import DEFAULT_PLUGINS, KINDS
 from aifsim.spec.layers import DECLARING, Layers
 from aifsim.spec.layers import Document as Document
 from aifsim.spec.layers import Keys as Keys
@@ -18,6 +18,7 @@ from aifsim.spec.layers import lookup as lookup
 from aifsim.spec.merging import RIVALS, by_label, merge_variable
 
 TABLED = (*DECLARING, "rewards")
+_DEFAULT_AGENT = KINDS["dynamic"].defaults["agent"]
 
 # Keys beside a plugin's options, which hold whatever plugin is named.
 NOT_OPTIONS = ("model", "choice", "lapse", "action_precision")
@@ -77,7 +78,11 @@ class _Merger:
                 return new.value
         merged = by_label(old, new, None, None)
         if is_plugin(keys) and new["use"] and not self._is_in_use(new["use"].value, keys):
+            policies = merged.get("policies")
             merged = {key: merged[key] for key in (*NOT_OPTIONS, "for_each") if key in merged}
+            # Listed policies are the task's rules, so the default agent plays by them too.
+            if policies and new["use"].value == _DEFAULT_AGENT and not new["planner"]:
+                merged["planner"] = {"policies": policies}
         for key, entry in new.table().items():
             merged[key] = self.merge(merged.get(key), entry, (*keys, key))
         return merged

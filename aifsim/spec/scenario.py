@@ -199,16 +199,11 @@ def kind_of(spec: Entry) -> Kind:
 def role_entry(spec: Entry, role: str) -> Entry:
     """The reference has the agent's value for each key that it leaves out.
 
-    One that names an inference plugin or a planner, and no `use`, is the default agent. With
-    no planner of its own, that agent takes the other's `policies`.
+    One that names an inference plugin or a planner, and no `use`, is the default agent.
     """
     agent, own = (as_table(spec[name].value) or {} for name in ("agent", role))
     if role == "reference" and isinstance(own, dict) and own.keys() & {"inference", "planner"}:
         own = {"use": kind_of(spec).defaults["agent"]} | own
-    if role == "reference" and isinstance(own, dict) and isinstance(agent, dict):
-        is_default = "use" in own and own["use"] == kind_of(spec).defaults.get("agent")
-        if is_default and "policies" in agent:
-            own = {"planner": {"policies": agent["policies"]}} | own
     return attrs.evolve(spec[role], value=overlay({role: agent}, {role: own}, spec.source)[role])
 
 
