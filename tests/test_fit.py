@@ -391,3 +391,15 @@ aifsim_agents = aifsim.hookimpl(lambda: {"leaning": Leaning})
     with pytest.raises(aifsim.SpecError, match=r"agent\.left cannot be fitted"):
         aifsim.fit(loaded, choices[:80], {"agent.left": (0, 1)}, order="act-observe")
     assert aifsim.fit(loaded, choices[:80], {"agent.lapse": (0, 1)}, order="act-observe").subjects
+
+
+def test_a_parameter_with_no_effect_is_named_despite_its_prior(tmp_path):
+    data = pandas.DataFrame({"choice": [1, 2, 2, 1, 2], "outcome": [-1, 1, 1, -1, 1]})
+    loaded = spec("delta", {"parameters.spare": 0.5, "description": "A <plain> learner"})
+    fit = aifsim.fit(loaded, data, {"spare": (0, 1)}, priors={"spare": "beta:4:4"})
+    notes = [note for note in fit.subjects["all"].warnings if "no effect" in note]
+    assert notes == ["spare has no effect at all"]
+    aifsim.report(fit, tmp_path / "fit.html")
+    assert "A &lt;plain&gt; learner" in (tmp_path / "fit.html").read_text(encoding="utf-8")
+    with pytest.raises(aifsim.DataError, match=r"'agent\.action_precision'"):
+        aifsim.fit(loaded, data, {"alpha": (0, 1)})

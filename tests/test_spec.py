@@ -334,3 +334,8 @@ def test_any_expression_works_or_is_refused():
         close(table.sum("room_next"), 1)
 
     fuzz(attempt, 16)
+
+
+def test_a_clock_in_the_agents_table_points_to_the_world():
+    with pytest.raises(aifsim.SpecError, match=r"trial is not defined here.*environment\.model"):
+        aifsim.load({"factors": {"side": {"values": [0, 1], "initial": "=trial % 2"}}})

@@ -13,7 +13,7 @@ from aifsim.results.summary import metric_arrays
 def _print_legend(heading: str, legend: dict[str, str]) -> None:
     if legend:
         say()
-        print_table([heading, ""], legend.items(), wrap=True)
+        print_table([heading, "meaning"], legend.items(), wrap=True)
 
 
 def print_run(results: xarray.DataTree) -> None:

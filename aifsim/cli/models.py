@@ -74,12 +74,11 @@ def check(
             ]
             for name, s in facts["scenarios"].items()
         ]
+        header = ["scenario", "inference", "planner", "policies", "runs", "ticks", "time"]
+        if any("inference" not in s for s in facts["scenarios"].values()):
+            header[1] = "agent or inference"
         say()
-        print_table(
-            ["scenario", "inference", "planner", "policies", "runs", "ticks", "time", "recorded"],
-            rows,
-            left=3,
-        )
+        print_table([*header, "recorded"], rows, left=3)
         say()
         size = memory(facts["estimated_bytes"])
         if unbuilt or untimed:
@@ -140,6 +139,7 @@ def convert(
     """Convert between TOML, BIF, XMLBIF and .pomdp, or from .mat."""
     arguments.check_outputs([spec], out)
     aifsim.convert(arguments.open_spec(spec, sets, plugins), out)
+    say(f"Wrote {out}.")
 
 
 def _default(field: Any) -> Any:

@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 _CURVATURE_STEP, _AT_BOUND = 1e-4, 1e-8
 _FLAT = 1.0  # a curvature below this puts the standard error beyond the whole range
 _NOTICEABLE = 1e-3  # nats lost in moving a tenth of the range from a bound
+_PROBES = np.array([0.01, 0.3, 0.7, 0.99])  # shares at which a parameter is tried for any effect
 _SETTLED, _JAGGED = 0.005, 0.5  # nats that a further step may still promise; the same under jumps
 
 
@@ -36,6 +37,7 @@ class Estimate:
     identified: bool
     low: float  # 95% of the posterior lies between these
     high: float
+    idle: bool = attrs.field(default=False, kw_only=True)  # if no value changes the likelihood
 
 
 @attrs.frozen
@@ -75,6 +77,7 @@ class SubjectFit:
         notes += [
             f"{name} is not identified" for name, e in self.estimates.items() if not e.identified
         ]
+        notes += [f"{name} has no effect at all" for name, e in self.estimates.items() if e.idle]
         return notes + ["did not converge"] * (not self.converged)
 
 
@@ -102,6 +105,18 @@ def _derivatives(
     return (both - neither).diagonal() / (4 * steps), curvature
 
 
+def _idle(density: LogDensity, free: list[Free], point: Array) -> Array:
+    """Whether each parameter leaves the likelihood as it is, at `point` and in mid-range alike."""
+    size, bases = len(free), np.stack([point, np.full(len(free), 0.5)])
+    moved = np.where(np.eye(size, dtype=bool), _PROBES[:, None, None, None], bases[:, None])
+    shares = np.concatenate([bases, moved.reshape(-1, size)])
+    priors = sum(p.log_prior(column) for p, column in zip(free, shares.T, strict=True))
+    with np.errstate(invalid="ignore"):  # a prior may have no density at a probe
+        logs = density(shares) - priors
+        changes = logs[2:].reshape(-1, 2, size) - logs[:2, None]
+    return np.asarray((np.abs(changes) < 1e-9).all(axis=(0, 1)))
+
+
 def _posterior(
     free: list[Free], starts: int | None, seed: Sequence[int], smooth: bool, density: LogDensity
 ) -> Posterior:
@@ -126,6 +141,7 @@ def _posterior(
     )
     identified = np.where(bound, inwards[0] - inwards[1:] > _NOTICEABLE, flatness < 0.02)
     promised = ((gradient @ vectors) ** 2 / np.maximum(np.abs(values), _FLAT)).sum() / 2
+    idle = _idle(density, free, point)
     estimates = {
         p.name: Estimate(
             float((p.low, p.high)[round(point[k])] if bound[k] else p.value(point[k])),
@@ -133,6 +149,7 @@ def _posterior(
             bool(bound[k]),
             bool(identified[k]),
             *map(float, p.value(integral.interval[:, k])),
+            idle=bool(idle[k]),
         )
         for k, p in enumerate(free)
     }

@@ -12,10 +12,12 @@ import numpy as np
 from aifsim.circuits.tape import Array
 from aifsim.circuits.tracing import Tracer
 from aifsim.errors import DataError
+from aifsim.model.numbers import Quantity
 from aifsim.spec.layers import union
+from aifsim.spec.options import option_fields
 from aifsim.spec.overlays import Document, nested, parse_keys
-from aifsim.spec.scenario import Scenario
-from aifsim.wording import suggest
+from aifsim.spec.scenario import Choosing, Scenario
+from aifsim.wording import listing, suggest
 
 PRIORS = {"normal": "MEAN:SD", "lognormal": "MU:SIGMA", "beta": "A:B", "gamma": "SHAPE:SCALE"}
 _INSET = 1e-9  # of the range: a bound such as 0 counts may itself be no valid model
@@ -99,13 +101,26 @@ def name_of(key: str) -> str:
     return key.removeprefix("parameters.") if key.count(".") == 1 else key
 
 
+def _agent_keys(scenario: Scenario) -> list[str]:
+    """The options of the agent and its parts that can be fitted."""
+    role = scenario.roles["agent"]
+    owners = [("agent", Choosing), ("agent", role.agent.plugin.factory.Options)]  # type: ignore[attr-defined]
+    owners += [(f"agent.{key}", type(part.options)) for key, part in role.parts.items()]
+    return [
+        f"{owner}.{key}"
+        for owner, options in owners
+        for key, field in option_fields(options).items()
+        if field.type is Quantity
+    ]
+
+
 def _check_name(scenario: Scenario, name: str) -> None:
     parameters = scenario.entry.scope.parameters
     if "." not in name and not isinstance(parameters.get(name), int | float):
         numeric = [known for known, value in parameters.items() if isinstance(value, int | float)]
         raise DataError(
-            f"there is no number {name!r} in [parameters]. {suggest(name, numeric)} A key such as "
-            "agent.planner.precision can be free too."
+            f"there is no number {name!r} in [parameters]. {suggest(name, numeric)} A key can be "
+            f"free too, such as {listing(_agent_keys(scenario))}."
         )
     if name.startswith("parameters."):
         raise DataError(f"{name} lies inside a table. Make it a parameter of its own to fit it.")

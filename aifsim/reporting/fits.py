@@ -77,6 +77,9 @@ def of_fits(
     spec: Spec | None,
 ) -> Iterator[Section]:
     fits = results.own if isinstance(results, ModelRecovery) else results
+    names = tables.short_names(fits)
+    if said := {names[k]: text for k, fit in fits.items() if (text := fit.scenario.description)}:
+        yield Section("What was fitted", "", above=[said])
     if isinstance(results, ModelRecovery):
         yield from drawn(
             "Model recovery",
@@ -96,7 +99,7 @@ def of_fits(
             tables.comparison_rows(fits),
             notes=tables.comparison_notes(fits),
         )
-    for (key, fit), name in zip(fits.items(), tables.short_names(fits).values(), strict=True):
-        yield from _of_fit(name, fit, checks.get(key))
+    for key, fit in fits.items():
+        yield from _of_fit(names[key], fit, checks.get(key))
     yield Section("Methods", "", notes=[methods(fits, checks, isinstance(results, ModelRecovery))])
     yield from of_model(spec or next(iter(fits.values())).settings.spec)

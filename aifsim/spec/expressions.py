@@ -235,6 +235,11 @@ class Expression:
             raise RefusalError('the remaining probability is written "rest", and nothing more')
         if any(name in variable.labels for variable in scope.variables.values()):
             raise RefusalError(f"{name} is not defined. A label needs quotes: '{name}'")
+        if name in ("trial", "tick"):
+            raise RefusalError(
+                f"{name} is not defined here. A table that changes with it belongs to the world, "
+                f"under [environment.model], and the run may have at most {limits.LABELS:,} {name}s"
+            )
         raise RefusalError(f"{name} is not defined. {suggest(name, scope.names())}")
 
     def _parameter(self, value: Any) -> Part:
