@@ -165,7 +165,10 @@ def test_it_says_when_a_fit_is_not_to_be_trusted(choices, monkeypatch):
         )
 
     assert warnings({"precision": (0.1, 0.5)}) == ["precision is at a bound"]
-    assert warnings({"precision": (0.1, 12), "idle": (0, 1)}) == ["idle is not identified"]
+    assert warnings({"precision": (0.1, 12), "idle": (0, 1)}) == [
+        "idle is not identified",
+        "idle has no effect at all",
+    ]
     assert warnings({"precision": (1, 4), "gain": (0.5, 3)}) == [
         "precision is not identified",
         "gain is not identified",
@@ -395,7 +398,13 @@ aifsim_agents = aifsim.hookimpl(lambda: {"leaning": Leaning})
 
 def test_a_parameter_with_no_effect_is_named_despite_its_prior(tmp_path):
     data = pandas.DataFrame({"choice": [1, 2, 2, 1, 2], "outcome": [-1, 1, 1, -1, 1]})
-    loaded = spec("delta", {"parameters.spare": 0.5, "description": "A <plain> learner"})
+    loaded = aifsim.load(
+        {
+            "extends": str(SPECS / "delta.toml"),
+            "parameters": {"spare": 0.5},
+            "description": "A <plain> learner",
+        }
+    )
     fit = aifsim.fit(loaded, data, {"spare": (0, 1)}, priors={"spare": "beta:4:4"})
     notes = [note for note in fit.subjects["all"].warnings if "no effect" in note]
     assert notes == ["spare has no effect at all"]

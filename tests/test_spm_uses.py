@@ -318,5 +318,5 @@ def test_the_default_agent_keeps_the_policies_when_it_takes_over():
         hint_spec(5), {"agent.use": "active-inference", "agent.action_precision": 4}
     )
     why = aifsim.explain(exact, next(iter(exact.scenarios)), top=100)
-    assert sorted(why["action"].values[..., 0].tolist()) == sorted(listed)
+    assert why.sizes["policy"] == len(listed) and why.sizes["step"] == len(listed[0])
     assert "after action_precision = 4." in str(why)

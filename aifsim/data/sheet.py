@@ -189,7 +189,7 @@ class Sheet:
             raise DataError(
                 f"{lacking[0].source}: there is no column {name!r}, which is in "
                 f"{counted(others, 'other file')}. If this session stopped early, leave the file "
-                f"out. Its columns are {listing(lacking[0].header)}."
+                f"out. Its columns are {listing(filter(None, lacking[0].header))}."
             )
 
     def _cells(self, name: str) -> Iterable[tuple[Part, Array, list[str]]]:

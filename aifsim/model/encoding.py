@@ -34,6 +34,22 @@ def _number(name: str, reading: object) -> float:
     return float(reading)
 
 
+def _index(variable: Variable, given: object, takes_weights: bool) -> int:
+    """The index of a label that a program has `given`. A flag is 0 or 1, or false or true."""
+    index = variable.find(given)
+    if index is None:
+        given = plain(given)
+        flag = (int(given), str(given).lower()) if isinstance(given, bool) else ()
+        index = next((k for k in map(variable.find, (given, *flag)) if k is not None), None)
+    if index is None:
+        message = variable.unknown(given)
+        if takes_weights and isinstance(given, float | list | tuple | np.ndarray):
+            example = dict(zip(variable.labels, (0.7, 0.3), strict=False))
+            message += f" Give a classifier's scores by label, as in {example}."
+        raise DataError(message)
+    return index
+
+
 def spans(variables: Iterable[Variable]) -> dict[str, slice]:
     """By name, the slice of each of `variables` when vectors over their labels are stacked."""
     variables = list(variables)
@@ -127,7 +143,7 @@ class Encoding:
                 if np.count_nonzero(cells) == 1:
                     column[rows[name], 0] = cells.argmax()
             else:
-                column[rows[name], 0] = variable.index_of(label, takes_weights=is_reading)
+                column[rows[name], 0] = _index(variable, label, takes_weights=is_reading)
         return column
 
     def decode(self, actions: Array) -> dict[str, Label]:

@@ -55,21 +55,6 @@ class Variable:
             label = int(label)
         return self._by_text.get(str(label))
 
-    def index_of(self, given: object, takes_weights: bool) -> int:
-        """The index of a label that a program has `given`. A flag is 0 or 1, or false or true."""
-        index = self.find(given)
-        if index is None:
-            given = plain(given)
-            flag = (int(given), str(given).lower()) if isinstance(given, bool) else ()
-            index = next((k for k in map(self.find, (given, *flag)) if k is not None), None)
-        if index is None:
-            message = self.unknown(given)
-            if takes_weights and isinstance(given, float | list | tuple | np.ndarray):
-                example = dict(zip(self.labels, (0.7, 0.3), strict=False))
-                message += f" Give a classifier's scores by label, as in {example}."
-            raise DataError(message)
-        return index
-
     def weights(self, given: Mapping[Any, Any]) -> Array:
         """A soft reading's weights, `given` by label, in the labels' order. The rest have 0."""
         weights = [0.0] * len(self.labels)
