@@ -4,10 +4,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 import aifsim
 from aifsim.fitting.likelihood import Likelihood, read_choices
@@ -48,11 +49,11 @@ def _likelihoods() -> Iterator[Row]:
             work, seconds, numpy, "NumPy", f"{OCTAVE / seconds:,.0f}× Octave's recorded time"
         )
 
-    yield row("One likelihood of 32 trials", _processor_time(lambda: alone(point)))
-    yield row(f"Each of {LANES} in a batch", _processor_time(lambda: batch(points)) / LANES)
-    for _ in range(80):  # until it has become worth compiling
-        batch(points)
-    yield row("The same in a fit's native code", _processor_time(lambda: batch(points)) / LANES)
+    with mock.patch("aifsim.fitting.likelihood._WORTH_COMPILING", np.inf):
+        yield row("One likelihood of 32 trials", _processor_time(lambda: alone(point)))
+        yield row(f"Each of {LANES} in a batch", _processor_time(lambda: batch(points)) / LANES)
+    with mock.patch("aifsim.fitting.likelihood._WORTH_COMPILING", 0):
+        yield row("The same in a fit's native code", _processor_time(lambda: batch(points)) / LANES)
 
 
 def people() -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -69,8 +70,7 @@ def people() -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.concat(frames), truth
 
 
-def _fit() -> Row:
-    data, truth = people()
+def _fit(data: pd.DataFrame, truth: pd.DataFrame) -> Row:
     start, used = time.perf_counter(), time.process_time()
     fit = aifsim.fit(spm_cases.hint_spec(), data, FREE, by="subject")
     seconds, used = time.perf_counter() - start, time.process_time() - used
@@ -84,6 +84,24 @@ def _fit() -> Row:
     return Row(f"Fitting {len(FREE)} parameters to each of {PEOPLE} people", used, note=note)
 
 
+def _group(data: pd.DataFrame, truth: pd.DataFrame) -> Row:
+    data = data.assign(half=data["subject"].map(truth["group"].map({0: "first", 1: "second"})))
+    start, used = time.perf_counter(), time.process_time()
+    fit = aifsim.fit(
+        spm_cases.hint_spec(), data, FREE, by="subject", group=True, effects={"win": "half"}
+    )
+    seconds, used = time.perf_counter() - start, time.process_time() - used
+    effect = fit.group.summary()["win"]["effects"]["half=second"]
+    first, second = special.logit(truth["win"] / FREE["win"][1]).groupby(truth["group"]).mean()
+    note = (
+        f"{seconds:.0f} s by the clock. The logits of the wins differ by {second - first:.2f}, "
+        f"and the effect is {effect.mean:.2f} ({effect.low:.2f} to {effect.high:.2f})"
+    )
+    return Row("The same people as one group", used, note=note)
+
+
 def rows() -> Iterator[Row]:
     yield from _likelihoods()
-    yield _fit()
+    data, truth = people()
+    yield _fit(data, truth)
+    yield _group(data, truth)
