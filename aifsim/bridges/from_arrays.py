@@ -27,6 +27,7 @@ _KEYS = {
     "inference_algo": "agent.inference",
     "num_iter": "agent.inference.iterations",
     "action_selection": "agent.choice",
+    "alpha": "agent.action_precision",
     "batch_size": "run.runs",
 }
 

@@ -13,10 +13,18 @@ from aifsim.errors import DataError, OutputError
 from aifsim.files import check_writable
 
 SpecPath = Annotated[
-    str, Argument(metavar="SPEC", help="A TOML spec, or a .bif, .xmlbif, .pomdp or .mat file.")
+    str,
+    Argument(
+        metavar="SPEC", help="A TOML spec, or a .bif, .xmlbif, .pomdp, .mdp, .pomdpx or .mat file."
+    ),
 ]
 Sets = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the spec.")
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override a key of the spec, such as run.runs=10; repeatable.",
+    ),
 ]
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", metavar="FILE", help="Load a Python plugin.")
@@ -27,19 +35,27 @@ Scenarios = Annotated[
     list[str] | None, Option("--scenario", metavar="NAME", help="Only this scenario; repeatable.")
 ]
 Runs = Annotated[int | None, Option(metavar="N", help="Runs of each scenario.")]
-Ticks = Annotated[int | None, Option(metavar="N", help="Ticks of a trial.")]
+Ticks = Annotated[int | None, Option(metavar="N", help="Ticks in each trial.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The random seed.")]
 Jobs = Annotated[int | None, Option(metavar="N", help="Threads; by default one for each core.")]
 Out = Annotated[Path | None, Option(metavar="F.nc", help="Save the results as netCDF.")]
 Report = Annotated[Path | None, Option("--report", metavar="F.html", help="Write a report.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
-Order = Annotated[str | None, Option(metavar="O", help="Of a row: observe-act or act-observe.")]
+Order = Annotated[
+    str | None,
+    Option(
+        "--order",
+        metavar="ORDER",
+        help="observe-act if a row's action follows its readings, or else act-observe.",
+    ),
+]
 By = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="It tells subjects apart; repeatable.")
+    list[str] | None,
+    Option(metavar="COLUMN", help="A column that identifies subjects; repeatable."),
 ]
 DataPaths = Annotated[
     list[Path] | None,
-    Argument(metavar="DATA...", help="Files: .csv, .tsv, .txt, .csv.gz, .xlsx or .parquet."),
+    Argument(metavar="DATA...", help="Files: .csv, .tsv, .txt, .csv.gz, .xlsx, .parquet or .mat."),
 ]
 
 

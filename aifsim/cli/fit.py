@@ -30,10 +30,15 @@ def fit(
     spec: SpecPath,
     data: DataPaths = None,
     free: Annotated[
-        list[str] | None, Option(metavar="NAME=LOW:HIGH", help="A parameter to fit; repeatable.")
+        list[str] | None,
+        Option(metavar="NAME=LOW:HIGH", help="A parameter to fit, and its range; repeatable."),
     ] = None,
     prior: Annotated[
-        list[str] | None, Option(metavar="NAME=normal:0:1", help="Or lognormal, beta, gamma.")
+        list[str] | None,
+        Option(
+            metavar="NAME=PRIOR",
+            help="A prior: normal:MEAN:SD, lognormal:MU:SIGMA, beta:A:B or gamma:SHAPE:SCALE.",
+        ),
     ] = None,
     by: By = None,
     order: Order = None,
@@ -42,13 +47,20 @@ def fit(
     ] = False,
     effect: Annotated[
         list[str] | None,
-        Option(metavar="NAME=COLUMN", help="Columns, A,B, that shift a parameter; repeatable."),
+        Option(
+            metavar="NAME=COLUMN",
+            help="Let a group's parameter depend on a column, or on several as A,B; repeatable.",
+        ),
     ] = None,
     subjects: Annotated[
         Path | None, Option(metavar="FILE", help="A table of subjects, with columns for --effect.")
     ] = None,
     ess: Annotated[
-        int | None, Option(metavar="N", help="A group's least effective sample size; 400.")
+        int | None,
+        Option(
+            metavar="N",
+            help="The effective sample size that a group fit must reach; 400 by default.",
+        ),
     ] = None,
     compare: Annotated[
         list[str] | None, Option(metavar="SPEC", help="Fit this spec too, and compare; repeatable.")
@@ -57,10 +69,18 @@ def fit(
         int | None, Option(metavar="N", help="Simulate N subjects, and fit those.")
     ] = None,
     effect_size: Annotated[
-        float | None, Option(metavar="LOGITS", help="Of the effects in a simulated group; 1.")
+        float | None,
+        Option(
+            metavar="LOGITS",
+            help="The true size of the effects, with --recover and --group; 1 by default.",
+        ),
     ] = None,
     spread: Annotated[
-        float | None, Option(metavar="LOGITS", help="Between a simulated group's subjects; 0.5.")
+        float | None,
+        Option(
+            metavar="LOGITS",
+            help="The true spread of subjects, with --recover and --group; 0.5 by default.",
+        ),
     ] = None,
     simulate: Annotated[
         int | None, Option(metavar="N", help="Let each fitted agent play the task N times.")
@@ -69,7 +89,12 @@ def fit(
         float | None,
         Option(metavar="SHARE", help="Fit without each subject's last trials, and score those."),
     ] = None,
-    starts: Annotated[int | None, Option(metavar="N", help="Starts of the optimiser.")] = None,
+    starts: Annotated[
+        int | None,
+        Option(
+            metavar="N", help="Starting points of the optimiser; by default two for each parameter."
+        ),
+    ] = None,
     scenario: OneScenario = None,
     seed: Seed = None,
     jobs: Jobs = None,

@@ -111,7 +111,7 @@ def infer(
         str, Option(metavar="T", help="filter, smooth, viterbi, predict, stationary or learn.")
     ] = "filter",
     inference: Annotated[
-        str | None, Option(metavar="I", help="Filter with this plugin, not exactly.")
+        str | None, Option(metavar="I", help="Filter with this inference method; exact by default.")
     ] = None,
     scenario: OneScenario = None,
     order: Order = None,
@@ -128,7 +128,7 @@ def infer(
     smoothing: Annotated[
         float, Option(metavar="N", help="Added to each count of a network's tables.")
     ] = 0.0,
-    iterations: Annotated[int, Option(metavar="N", help="The most steps of learning.")] = 200,
+    iterations: Annotated[int, Option(metavar="N", help="The most iterations of learning.")] = 200,
     out: Annotated[Path | None, Option(metavar="F.toml", help="Save the learned spec.")] = None,
     csv: Annotated[Path | None, Option(metavar="F.csv|.parquet", help="Save the rows.")] = None,
     sets: Sets = None,

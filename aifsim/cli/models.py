@@ -29,7 +29,7 @@ def check(
     ticks: Ticks = None,
     sets: Sets = None,
     plugins: Plugins = None,
-    seconds: Annotated[float, Option(help="The most time to spend on it.")] = 2.0,
+    seconds: Annotated[float, Option(help="The most time to spend on checking.")] = 2.0,
     as_json: Json = False,
 ) -> None:
     """Validate a spec; give its sizes, and its time and memory."""
@@ -96,7 +96,10 @@ def check(
 def show(
     spec: SpecPath,
     table: Annotated[
-        str | None, Argument(help="A variable, NAME.initial or NAME.preference.")
+        str | None,
+        Argument(
+            help="A variable, NAME.initial, NAME.preference, NAME.habit or a Gaussian matrix."
+        ),
     ] = None,
     scenario: OneScenario = None,
     sets: Sets = None,
@@ -133,11 +136,11 @@ def init(
 
 def convert(
     spec: SpecPath,
-    out: Annotated[Path, Argument(help="Its extension names the format.")],
+    out: Annotated[Path, Argument(help="The file to write, in the format of its extension.")],
     sets: Sets = None,
     plugins: Plugins = None,
 ) -> None:
-    """Convert between TOML, BIF, XMLBIF and .pomdp, or from .mat."""
+    """Convert between TOML, BIF, XMLBIF, .pomdp and .pomdpx, or from .mat."""
     arguments.check_outputs([spec], out)
     aifsim.convert(arguments.open_spec(spec, sets, plugins), out)
 

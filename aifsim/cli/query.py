@@ -81,7 +81,9 @@ def _method(method: str | None, **options: Any) -> Any:
 
 def query(
     network: SpecPath,
-    variables: Annotated[list[str] | None, Argument(help="All, if none is named.")] = None,
+    variables: Annotated[
+        list[str] | None, Argument(help="The variables to ask about; by default all.")
+    ] = None,
     given: Annotated[
         list[str] | None,
         Option(metavar="NAME=LABEL", help="Evidence, or weights as NAME=A:0.7,B:0.3; repeatable."),
@@ -96,8 +98,12 @@ def query(
         bool, Option("--joint", help="One posterior over all the variables named.")
     ] = False,
     explain: Annotated[bool, Option("--explain", help="Print each join and elimination.")] = False,
-    order: Annotated[str | None, Option(metavar="A,B,C", help="Eliminate these first.")] = None,
-    samples: Annotated[int | None, Option(metavar="N", help="For a sampling method.")] = None,
+    order: Annotated[
+        str | None, Option(metavar="A,B,C", help="Eliminate these variables first.")
+    ] = None,
+    samples: Annotated[
+        int | None, Option(metavar="N", help="How many samples a sampling method draws.")
+    ] = None,
     seed: Seed = None,
     mpe: Annotated[bool, Option("--mpe", help="The most probable explanation.")] = False,
     decide: Annotated[
@@ -108,7 +114,12 @@ def query(
         Option(metavar="NAME", help="What seeing this is worth to the decision; repeatable."),
     ] = None,
     separated: Annotated[
-        list[str] | None, Option("--separated-from", metavar="NAME", help="Test d-separation.")
+        list[str] | None,
+        Option(
+            "--separated-from",
+            metavar="NAME",
+            help="Test whether the variables are d-separated from this one.",
+        ),
     ] = None,
     draw: Annotated[int | None, Option(metavar="N", help="Print N forward samples as CSV.")] = None,
     scenario: OneScenario = None,

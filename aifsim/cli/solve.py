@@ -34,7 +34,8 @@ def solve(
         float | None, Option(metavar="S", help="Search for this much processor time.")
     ] = None,
     gap: Annotated[
-        float | None, Option(metavar="G", help="Stop when the bounds are this close; 0.001.")
+        float | None,
+        Option(metavar="G", help="Stop when the bounds are this close; 0.001 by default."),
     ] = None,
     ticks: Ticks = None,
     out: Annotated[Path | None, Option(metavar="F.policy", help="Save the policy.")] = None,

@@ -118,8 +118,8 @@ def replay(
 def explain(
     spec: SpecPath,
     tick: Annotated[int, Option(metavar="N", help="The tick of the decision.")] = 0,
-    run: Annotated[int, Option(metavar="N", help="The run.")] = 0,
-    top: Annotated[int, Option(metavar="N", help="How many policies.")] = 5,
+    run: Annotated[int, Option(metavar="N", help="The run of the decision.")] = 0,
+    top: Annotated[int, Option(metavar="N", help="How many policies to show.")] = 5,
     scenario: OneScenario = None,
     seed: Seed = None,
     sets: Sets = None,
@@ -195,8 +195,10 @@ def sweep(
 
 
 def report(
-    results: Annotated[Path, Argument(metavar="RESULTS.nc", help="What --out saved.")],
-    out: Annotated[Path, Argument(metavar="OUT.html")],
+    results: Annotated[
+        Path, Argument(metavar="RESULTS.nc", help="A run or sweep that --out saved.")
+    ],
+    out: Annotated[Path, Argument(metavar="OUT.html", help="The page to write.")],
     plugins: Plugins = None,
 ) -> None:
     """Write the report of a saved run or sweep."""

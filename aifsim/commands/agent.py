@@ -112,7 +112,7 @@ class Agent:
             raise DataError("a gaussian model has no trials. Make a new Agent to start again.")
 
     def reset(self) -> None:
-        """Starts a new trial: the next step begins from the initial belief. Learning stays."""
+        """Starts a new trial: the next step begins from the initial belief. Counts are kept."""
         self._require_trials()
         self._live.reset()
 

@@ -168,7 +168,7 @@ def fit(
         group: Whether the subjects are fitted together, as members of a group.
         effects: For some of the free parameters, the column or columns x that shift them.
         subjects: A file or a DataFrame with a row for each subject, which may have those columns.
-        ess: The least effective sample size of each of the group's figures. The default is 400.
+        ess: The effective sample size that each group-level parameter must reach; 400 by default.
         jobs: The number of threads. The default is one a core.
         cluster: The address of a Dask scheduler, whose workers then fit the subjects.
         progress: Called with a task's name and the share of it that is done.

@@ -208,8 +208,8 @@ def infer(
     them by control. `learn` names the tables for Baum-Welch, by default all. That stops after
     `iterations`, or once one gains less than `tolerance` in log likelihood.
 
-    A Bayes net has only the task "learn", from a row for each case, and by expectation and
-    maximisation where cells are empty. `smoothing` is added to every count of its tables.
+    For a Bayes net the only task is "learn". Each row of the data is one case, and empty cells are
+    handled by expectation-maximisation. `smoothing` is added to every count of the tables.
     """
     chosen = load(spec).scenario(scenario)
     if not isinstance(model := chosen.model, Model | LinearModel):

@@ -122,10 +122,11 @@ def recover(
     `truth`, which its `recovery()` compares with the fits.
 
     With `group` the subjects are drawn from a group instead, and fitted as one, to `ess` effective
-    draws. Its means are the spec's own values, and its spreads are `spread` (0.5). `effects` gives
-    some parameters a name, or several, each for a half of the subjects that is `effect_size` (1)
-    higher. Both sizes are on the logit scale. By default the first parameter has an effect named
-    "group". The result's `group.to_frame()` sets each figure's truth beside its posterior.
+    draws. Its means are the spec's own values, and its spreads are `spread` (0.5). `effects` maps
+    a parameter to the name of an effect, or several. Each effect raises that parameter by
+    `effect_size` (1) in half of the subjects. Both sizes are on the logit scale. By default the
+    first parameter has an effect named "group". The result's `group.to_frame()` shows each true
+    value beside its posterior.
     """
     spec = load(spec)
     if not read_free(spec.scenario(scenario), free or {}, priors or {}):

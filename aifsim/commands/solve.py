@@ -19,10 +19,10 @@ def solve(
 ) -> Solution:
     """Finds a near-optimal policy for the agent's model in `spec`, with bounds on the optimum.
 
-    `scenario` is by default the first. The search stops once the bounds are within `gap`, or after
-    a set amount of work, or in place of that after `seconds` of processor time. Those two and
-    `allowed` default to the options of the spec's planner. `progress` is called with the seconds
-    so far and the two bounds.
+    `scenario` is by default the first. The search stops once the bounds are within `gap`, or when
+    its budget is spent. The budget is `seconds` of processor time, or else a fixed amount of work.
+    `gap`, `seconds` and the legal actions default to the options of the spec's planner. `progress`
+    is called with the seconds so far and the two bounds.
 
     The result has `lower`, `upper`, `seconds` and their `history`. Its `save(path)` writes the
     policy, for the `policy` option of the planner `point-based`.
