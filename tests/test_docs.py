@@ -48,8 +48,19 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 program, *arguments = shlex.split(typed)
                 assert program == "aifsim"
                 assert shows(shown, printed := output(*arguments)), f"{typed}\n{printed}"
-    for target in re.findall(r"\]\(([^)#]+)", text):
-        assert (page.parent / target).exists()
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+
+
+def test_every_link_leads_somewhere():
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose(page)):
+            assert (target := page.parent / (file or page.name)).exists(), (page, file)
+            headings = re.findall(r"(?m)^#+ (.*)", prose(target)) if anchor else [""]
+            anchors = [re.sub(r"[^\w\- ]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert anchor in anchors, (page, file, anchor)
 
 
 def test_the_readme_lists_every_page():

@@ -96,3 +96,7 @@ def test_docstrings_name_every_argument(module):
             found += class_faults(value) if is_class else faults(name, value, value.__doc__)
     assert checked
     assert not found, "\n".join(found)
+
+
+def test_a_toolkit_name_stays_out_of_the_top_level():
+    assert toolkit.Forest and not hasattr(aifsim, "Forest")
