@@ -57,7 +57,8 @@ def prose(page):
 def test_every_link_leads_somewhere():
     for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose(page)):
-            assert (target := page.parent / (file or page.name)).exists(), (page, file)
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page, file)
             headings = re.findall(r"(?m)^#+ (.*)", prose(target)) if anchor else [""]
             anchors = [re.sub(r"[^\w\- ]", "", h.lower()).replace(" ", "-") for h in headings]
             assert anchor in anchors, (page, file, anchor)

@@ -99,4 +99,4 @@ def test_docstrings_name_every_argument(module):
 
 
 def test_a_toolkit_name_stays_out_of_the_top_level():
-    assert toolkit.Forest and not hasattr(aifsim, "Forest")
+    assert aifsim.toolkit.Forest and not hasattr(aifsim, "Forest")

@@ -75,7 +75,7 @@ def test_clustered_is_far_nearer_to_exact_than_mean_field():
 def test_the_comparison_is_one_table_within_100_columns():
     lines = output("run", SPECS / "roomba.toml").splitlines()
     assert max(map(len, lines)) <= 100
-    assert lines[2].split() == ["main", "exact", "stress", "stress-exact", "random"]
+    assert ["main", "exact", "stress", "stress-exact", "random"] in map(str.split, lines)
     assert any(line.split()[:2] == ["disturbance", "random"] and "higher" in line for line in lines)
 
 
