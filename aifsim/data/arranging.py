@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import typing
 import warnings
@@ -12,6 +11,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from aifsim import limits
 from aifsim.circuits.tape import Array
 from aifsim.data.cells import folded
 from aifsim.data.columns import Columns, mentioned
@@ -20,8 +20,8 @@ from aifsim.data.imported import imported
 from aifsim.data.recording import Recording, is_missing
 from aifsim.data.sheet import Data as Data
 from aifsim.data.sheet import Sheet
-from aifsim.data.weights import read_weights, settled_labels, spread_out
-from aifsim.errors import DataError, Notice
+from aifsim.data.weights import read_weights, settled_labels, with_weight_columns
+from aifsim.errors import DataError, LimitError, Notice
 from aifsim.model.dynamic import Model
 from aifsim.model.gaussian import TimedModel
 from aifsim.model.variables import Variable
@@ -87,9 +87,7 @@ def open_columns(
     numbers = {*names} - {*mentioned(entry for _, entry in labelled)}
     sheet = Sheet(data, names, ["trial", *mentioned([*keys, settings.where])], numbers, settings)
     for variable, entry in (each for each in labelled if each[0].role == "modality"):
-        sheet = sheet.changed(
-            functools.partial(spread_out, modality=variable, name=str(entry.value))
-        )
+        sheet = with_weight_columns(sheet, variable, str(entry.value))
     holders = {folded(name): variable for name, variable in by_name.items()}
     columns = Columns(sheet, holders | {folded(e.value): variable for variable, e in sources})
     if settings.where:
@@ -244,15 +242,22 @@ def read_recording(
     model, settings = scenario.over_time, scenario.data
     acts_first = _order(scenario, order) == "act-observe"
     modalities, controls = _variables(model.modalities), _variables(model.controls)
-    layout = _layout(scenario, [variable.name for variable in modalities + controls])
+    variables = modalities + controls
+    layout = _layout(scenario, [variable.name for variable in variables])
     subject = settings.subject
     if by is not None:
         subject = tuple(Entry(str(name), "--by") for name in ([by] if isinstance(by, str) else by))
     keys = [*(subject or ()), settings.block, settings.columns.get("trial")]
-    columns = open_columns(scenario, data, layout, modalities + controls, keys)
+    columns = open_columns(scenario, data, layout, variables, keys)
     layout = _without_absent(scenario, layout, columns.sheet)
     grouping = group_rows(columns, subject, settings.block)
     rows, width = grouping.rows, len(layout)
+    if width > 1 and len(columns.sheet) * width * len(variables) > limits.WORKING_CELLS:
+        raise scenario.entry["data"]["ticks"].error(
+            f"{len(columns.sheet):,} rows of {width:,} ticks and {len(variables):,} variables are "
+            f"past the limit of {limits.WORKING_CELLS:,} numbers. Read fewer rows at a time.",
+            LimitError,
+        )
     readings, weights = _cells(columns, layout, modalities, rows)
     actions, _ = _cells(columns, layout, controls, rows)
     trial_rows = trial_ticks and max(1, trial_ticks - acts_first)

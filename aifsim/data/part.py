@@ -37,6 +37,7 @@ class Part:
     keys: Collection[str] = ()  # of those that may be
     separator: str = ","
     text: bytes | None = None  # of a file that was saved as text
+    blank: Collection[str] = ()  # columns that it may lack, and that then read as empty
 
     @classmethod
     def read(
@@ -98,14 +99,26 @@ class Part:
             return [k for k in found if self.header[k] == name] or found
         return [k for k in found if self.header[k] == name or self.header[k] not in self.names]
 
+    @functools.cached_property
+    def _by_folded_stem(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for position, title in enumerate(self.header):
+            if "=" in title:
+                found.setdefault(folded(stem(title)), []).append(position)
+        return found
+
+    def weight_positions(self, name: str) -> list[int]:
+        """Of the columns NAME=LABEL."""
+        return self._by_folded_stem.get(folded(name), [])
+
     def _holding(self, names: Collection[str]) -> list[int]:
         """The positions of the columns `names`, and of those with the weights of their labels."""
-        stems = {*map(folded, names)}
-        weights = [k for k, t in enumerate(self.header) if "=" in t and folded(stem(t)) in stems]
-        return [position for name in names for position in self.positions(name)] + weights
+        return [k for name in names for k in self.positions(name) + self.weight_positions(name)]
 
     def column(self, name: str) -> Any:
         positions = self.positions(name)
+        if not positions and name in self.blank:
+            return pandas.Series(np.nan, self.frame.index)
         if not positions:
             near = suggest(name, filter(None, self.header))
             mend = near if near.startswith("Did") else f"The columns are {listing(self.header)}."
@@ -127,7 +140,7 @@ class Part:
     def distinct(self, name: str) -> tuple[Array, list[str]]:
         """Each row's index into the column's cells, as text. The last of those is "", for empty."""
         column = self.column(name)
-        if self.is_text and column.dtype.kind != "O":
+        if self.is_text and column.dtype.kind != "O" and self.positions(name):
             column = self._verbatim.iloc[:, self.positions(name)[0]]
         try:
             codes, found = column.factorize()

@@ -119,6 +119,11 @@ class Sheet:
         titles = {folded(title): title for part in self._parts[::-1] for title in part.header}
         return list(filter(None, titles.values()))
 
+    def weight_titles(self, name: str) -> list[str]:
+        """Those of the columns with the weights of the labels of `name`, as in NAME=LABEL."""
+        titles = (p.header[k] for p in self._parts for k in p.weight_positions(name))
+        return list({folded(title): title for title in titles}.values())
+
     @property
     def is_text(self) -> bool:
         """Whether its rows are numbered by their lines, and have no index of the user's."""
@@ -184,7 +189,7 @@ class Sheet:
 
     def _refuse_odd_file(self, name: str) -> None:
         """Where only some files lack a column, the fault is theirs and not the spec's."""
-        lacking = [part for part in self._parts if len(part) and not part.positions(name)]
+        lacking = [p for p in self._parts if len(p) and not (p.positions(name) or name in p.blank)]
         if lacking and (others := sum(bool(part.positions(name)) for part in self._parts)):
             raise DataError(
                 f"{lacking[0].source}: there is no column {name!r}, which is in "
@@ -254,7 +259,7 @@ class Sheet:
         table = np.empty((len(self), len(names)))
         for values, name in zip(table.T, names, strict=True):
             self._refuse_odd_file(name)
-            columns = [part.column(name) for part in self._parts]
+            columns = [part.column(name) for part in self._parts if len(part)]
             if all(column.dtype.kind in "fiub" for column in columns):
                 np.concatenate([c.to_numpy(float, na_value=np.nan) for c in columns], out=values)
                 for code in self._is_missing(name)[1]:

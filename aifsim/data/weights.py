@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
 
 from aifsim.circuits.tape import Array
-from aifsim.data.cells import folded, stem
 from aifsim.data.columns import Columns
 from aifsim.data.sheet import Sheet, label_index
 from aifsim.errors import DataError
+from aifsim.model.readings import as_weights
 from aifsim.model.variables import Variable
 from aifsim.spec.entries import Entry
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from aifsim.data.part import Part
 
 
-def spread_out(part: Part, modality: Variable, name: str) -> Part:
+def _spread_out(part: Part, modality: Variable, name: str) -> Part:
     """With the dicts in a DataFrame's column `name` moved to a column for each label."""
     import pandas
 
@@ -32,28 +31,39 @@ def spread_out(part: Part, modality: Variable, name: str) -> Part:
     weights = np.full((len(part), modality.size), np.nan)
     for row, cell in enumerate(column.tolist()):
         try:
-            if isinstance(cell, Mapping):
-                weights[row] = modality.weights(cell)
+            if (given := as_weights(cell)) is not None:
+                weights[row] = modality.weights(given)
         except DataError as error:
             raise part.error(row, name, str(error)) from None
     if not (found := ~np.isnan(weights[:, 0])).any():
         return part
-    columns = {f"{name}={label}": w for label, w in zip(modality.labels, weights.T, strict=True)}
-    frame = part.frame.assign(**columns)
+    titles = [f"{name}={label}" for label in modality.labels]
+    frame = pandas.concat([part.frame, pandas.DataFrame(weights, column.index, titles)], axis=1)
     frame.isetitem(part.positions(name)[0], column.mask(found))
     return attrs.evolve(part, frame=frame)
+
+
+def with_weight_columns(sheet: Sheet, modality: Variable, name: str) -> Sheet:
+    """Each file may have the column `name`, columns of weights, or both. The others are empty."""
+    sheet = sheet.changed(lambda part: _spread_out(part, modality, name))
+
+    def completed(part: Part) -> Part:
+        if part.weight_positions(name):
+            return attrs.evolve(part, blank={*part.blank, name})
+        return attrs.evolve(part, blank={*part.blank, *titles}) if part.positions(name) else part
+
+    return sheet.changed(completed) if (titles := sheet.weight_titles(name)) else sheet
 
 
 def _by_title(sheet: Sheet, modality: Variable, entry: Entry) -> dict[int, Entry]:
     """By the label's index, the columns NAME=LABEL, where `entry` gives the name."""
     found: dict[int, Entry] = {}
-    for title in sheet.header:
-        if "=" in title and folded(stem(title)) == folded(entry.value):
-            label = title.partition("=")[2].strip()
-            if (index := label_index(modality, label)) is None:
-                raise DataError(f"{sheet.source}, column {title}: {modality.unknown(label)}")
-            if (twin := found.setdefault(index, attrs.evolve(entry, value=title)).value) != title:
-                raise DataError(f"{sheet.source}: {twin} and {title} are one label. Remove one.")
+    for title in sheet.weight_titles(str(entry.value)):
+        label = title.partition("=")[2].strip()
+        if (index := label_index(modality, label)) is None:
+            raise DataError(f"{sheet.source}, column {title}: {modality.unknown(label)}")
+        if (twin := found.setdefault(index, attrs.evolve(entry, value=title)).value) != title:
+            raise DataError(f"{sheet.source}: {twin} and {title} are one label. Remove one.")
     return found
 
 

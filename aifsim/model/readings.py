@@ -16,6 +16,7 @@ import numpy as np
 from aifsim.circuits.matrices import matmul
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tensors import Ring
+from aifsim.errors import DataError
 from aifsim.model.sparse import is_sparse, times, written_out
 from aifsim.model.variables import Variable
 
@@ -77,7 +78,12 @@ def as_weights(reading: Any) -> Mapping[Any, Any] | None:
     if getattr(reading, "ndim", 0) != 1:
         return None
     series = reading.to_series() if hasattr(reading, "to_series") else reading
-    return series.to_dict() if hasattr(series, "to_dict") else None
+    if not hasattr(series, "to_dict"):
+        return None
+    if not series.index.is_unique:
+        twice = series.index[series.index.duplicated()][0]
+        raise DataError(f"there are two weights for {twice!r}. Remove one.")
+    return dict(series.to_dict())
 
 
 def is_read(modality: Variable, reading: Reading) -> Rows:

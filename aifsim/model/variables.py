@@ -85,4 +85,4 @@ class Variable:
 
     def unknown(self, label: object) -> str:
         """The message that refuses `label` as none of this variable's."""
-        return f"{label!r} is not a label of {self.name}. {suggest(label, self.labels)}"
+        return f"{label!r:.200} is not a label of {self.name}. {suggest(label, self.labels)}"

@@ -10,6 +10,7 @@ import numpy as np
 from aifsim.circuits.tape import Array
 from aifsim.errors import DataError
 from aifsim.model.network import Network
+from aifsim.model.readings import as_weights
 from aifsim.model.variables import Variable
 
 Given = Mapping[str, Any] | None
@@ -18,8 +19,8 @@ Given = Mapping[str, Any] | None
 def _written_weights(variable: Variable, text: str) -> dict[str, float] | None:
     """The weights in "a:0.7,b:0.3", or None if `text` has another form."""
     with_commas = sorted((str(each) for each in variable.labels if "," in str(each)), key=len)
-    label = "|".join([*map(re.escape, reversed(with_commas)), "[^,]*"])
-    item, start = re.compile(rf"\s*({label})\s*:([^,:]*)(?:,|$)"), 0
+    label = "|".join([*(re.escape(each) + r"\s*" for each in reversed(with_commas)), "[^,]*"])
+    item, start = re.compile(rf"\s*+({label}):([^,:]*)(?:,|$)"), 0
     weights: dict[str, float] = {}
     while start < len(text):
         if not (found := item.match(text, start)):
@@ -39,8 +40,8 @@ def _written_weights(variable: Variable, text: str) -> dict[str, float] | None:
 
 def _reading(variable: Variable, value: Any) -> int | Array:
     """A label's index, or a weight for each label."""
-    if isinstance(value, Mapping):
-        return variable.weights(value)
+    if (weights := as_weights(value)) is not None:
+        return variable.weights(weights)
     if (index := variable.find(value)) is not None:
         return index
     if isinstance(value, str) and (weights := _written_weights(variable, value)):
