@@ -162,7 +162,7 @@ class Columns:
         cases = [[found[code] for code in own[firsts].tolist()] for own, found in read.values()]
         results = []
         for row, *case in zip(firsts.tolist(), *cases, strict=True):
-            expression.renew()
+            expression.meter.steps = max(expression.meter.steps - limits.ROW_STEPS, 0)
             try:
                 result = expression(
                     {k: v for k, v in zip(read, case, strict=True) if v is not _UNSET}

@@ -105,7 +105,7 @@ class Computation:
         self._path: list[Callable[[Rows], Rows]] = []  # each narrows the lanes of the one before
         # A flag or, with no cause, a number that must be finite; the cause; and its `fail`.
         self._faults: list[tuple[Rows, str | None, Callable[[str], Error]]] = []
-        self._work = 0
+        self.work = 0
 
     def compile(self, *outputs: Rows | Sequence[Rows]) -> Callable[..., list[Array]]:
         """A function of the circuit's inputs, which gives `outputs` and then a flag of faults."""
@@ -236,8 +236,8 @@ class Computation:
 
     def charge(self, work: float) -> None:
         """Counts `work` towards the limit on the circuit's size."""
-        self._work += int(work)
-        if self._work > limits.EQUATION_STEPS:
+        self.work += int(work)
+        if self.work > limits.EQUATION_STEPS:
             raise RefusalError(f"it takes more than the limit of {limits.EQUATION_STEPS:,} steps")
 
     def _each(self, index: Rows, branches: Sequence[Callable[[], Any]], strict: bool) -> Any:

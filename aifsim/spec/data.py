@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from aifsim import limits
+from aifsim.errors import LimitError
 from aifsim.spec.entries import Entry
 
 Order = Literal["observe-act", "act-observe"]
@@ -29,8 +31,15 @@ class DataSettings:
     order: str | None = None
 
 
+def _items(entry: Entry) -> list[Entry]:
+    if isinstance(entry.value, list) and len(entry.value) > limits.DATA_ITEMS:
+        cause = f"{len(entry.value):,} items are past the limit of {limits.DATA_ITEMS:,}."
+        raise entry.error(cause, LimitError)
+    return entry.items()
+
+
 def _listed(entry: Entry) -> list[Entry]:
-    return entry.items() if isinstance(entry.value, list) else [entry]
+    return _items(entry) if isinstance(entry.value, list) else [entry]
 
 
 def _text(entry: Entry) -> Entry:
@@ -73,7 +82,7 @@ def read_data_settings(section: Entry) -> DataSettings:
             else {"": _codes(entry)}
         ),
         "columns": _sources,
-        "ticks": lambda entry: tuple(map(_sources, entry.items())),
+        "ticks": lambda entry: tuple(map(_sources, _items(entry))),
         "block": _text,
         "empty_rows": lambda entry: entry.text(typing.get_args(EmptyRows)),
         "encoding": _encoding,

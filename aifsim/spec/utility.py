@@ -6,8 +6,10 @@ from collections.abc import Callable
 import attrs
 import numpy as np
 
+from aifsim import limits
 from aifsim.circuits.tape import Array
 from aifsim.circuits.tracing import Traced
+from aifsim.errors import LimitError
 from aifsim.model.dynamic import Utility
 from aifsim.model.numbers import Numbers, Quantity
 from aifsim.model.table import Table
@@ -20,6 +22,7 @@ from aifsim.spec.operations import replaced
 _REACH = 9.0  # standard deviations
 _POINTS = 2**18  # over all leaves, at which the utility is first tried
 _PARTS, _ROUNDS = 8, 10  # into which a rough stretch is cut, and how often
+_OVERHEAD = 200  # the steps that a case costs, and the cases that an expression does, at least
 _BOOLE = np.array([7, 32, 12, 32, 7]) / 90
 _FOURTH_DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
 
@@ -63,8 +66,6 @@ class _Compiled:
             self.fitted.append(numbers.add(number * np.ones(1)))
             return Quantity(np.zeros(()), len(self.fitted) - 1)
 
-        if not isinstance(entry.value, str):
-            raise entry.mismatch(f'an expression in the reading, such as "-abs({modality.name})"')
         scope, self._computation = entry.scope, Computation()
         named = {k: v for k, v in scope.parameters.items() if k in entry.value}
         parameters = {**scope.parameters, **replaced(named, Traced, own)}
@@ -82,7 +83,7 @@ class _Compiled:
 
         with formula.evaluated(Frame(self._computation, given, read)) as value:
             utility = self._computation.finite(self._computation.numbers(value))
-        self._program = self._computation.compile(utility)
+        self._program, self.steps = self._computation.compile(utility), self._computation.work
 
     def __call__(self, readings: Array, fitted: Array | None = None) -> Array:
         """`fitted` is (parameter, reading)."""
@@ -110,19 +111,39 @@ class _Compiled:
         return np.concatenate([*map(of_part, parts)])[places.reshape(means.shape)]
 
 
+def _distinct(entries: list[Entry], sensor: Table, numbers: Numbers) -> dict[str, _Compiled]:
+    """By its text, each expression that `entries` have."""
+    found, steps = dict[str, _Compiled](), len(entries)
+    for entry in entries:
+        if not isinstance(entry.value, str):
+            raise entry.mismatch(f'an expression in the reading, such as "-abs({sensor.name})"')
+        if entry.value not in found:
+            found[entry.value] = _Compiled(entry, sensor.variable, numbers)
+            steps += found[entry.value].steps + _OVERHEAD
+        if steps * max(sensor.size, _OVERHEAD) > limits.UTILITY_STEPS:
+            raise entry.error(
+                f"the expected utilities take more than the limit of {limits.UTILITY_STEPS:,} "
+                f"steps. Use fewer or shorter expressions, or give {sensor.name} fewer cases.",
+                LimitError,
+            )
+    return found
+
+
 def read_utility(entry: Entry, sensor: Table, numbers: Numbers) -> Utility:
     """`entry` is an expression in the reading of `sensor`, or a list of them with one a tick."""
     entries = entry.items() if isinstance(entry.value, list) and entry.value else [entry]
-    ticks = [_Compiled(each, sensor.variable, numbers) for each in entries]
-    varies = sensor.leaves.varies or any(tick.fitted for tick in ticks)
-    stretches = 128 if varies else min(max(_POINTS // sensor.size, 128), 4096)
+    distinct = _distinct(entries, sensor, numbers)
+    positions = {text: k for k, text in enumerate(distinct)}
+    parts, ticks = [*distinct.values()], [positions[each.value] for each in entries]
+    varies = sensor.leaves.varies or any(part.fitted for part in parts)
+    stretches = 128 if varies else min(max(_POINTS // (sensor.size * len(parts)), 128), 4096)
 
     def expected(leaves: Array, *fitted: Array) -> list[Array]:
         own = iter(fitted)
-        found = (t.expected(stretches, leaves, *(next(own) for _ in t.fitted)) for t in ticks)
-        return [np.stack(np.broadcast_arrays(*found), axis=1)]
+        found = (p.expected(stretches, leaves, *(next(own) for _ in p.fitted)) for p in parts)
+        return [np.stack(np.broadcast_arrays(*found), axis=1).take(ticks, axis=1)]
 
-    (leaves,) = numbers.derive(expected, [sensor.leaves, *(q for t in ticks for q in t.fitted)])
+    (leaves,) = numbers.derive(expected, [sensor.leaves, *(q for p in parts for q in p.fitted)])
     variable = Variable(sensor.name, tuple(range(len(ticks))), "modality")
     table = attrs.evolve(sensor, variable=variable, leaves=leaves)
-    return Utility(table, lambda readings: np.stack([tick(readings) for tick in ticks]))
+    return Utility(table, lambda readings: np.stack([part(readings) for part in parts])[ticks])

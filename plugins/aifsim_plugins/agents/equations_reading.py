@@ -12,6 +12,7 @@ from aifsim.toolkit import Formula, Statement, Variable
 
 _CLOCKS = ("tick", "trial")
 _RESERVED = (*_CLOCKS, "rest", "true", "false")
+_STEPS_A_CHARACTER = 100
 
 
 @attrs.frozen
@@ -112,11 +113,28 @@ def _check_reads(formula: Formula, unset: Iterable[str]) -> None:
             )
 
 
+def _spent(steps: int, formula: Formula, entry: Entry) -> int:
+    """`steps`, and those of reading `formula`, whose constants are worked out at once."""
+    steps += formula.meter.steps + _STEPS_A_CHARACTER * len(formula.text)
+    if steps > (most := aifsim.limits.EXPRESSION_STEPS):
+        cause = f"reading the equations takes more than the limit of {most:,} steps."
+        raise entry.error(cause, aifsim.LimitError)
+    return steps
+
+
 def read_rules(memory: Entry, update: Entry, score: Entry) -> Rules:
-    tables, groups = {}, _grouped(update)
+    tables, groups, steps = {}, _grouped(update), 0
+    count = len(memory.table()) + sum(1 + len(statements) for _, statements in groups)
+    if count > aifsim.limits.EQUATIONS:
+        raise (update or memory).error(
+            f"{count:,} statements, blocks and tables of memory are past the limit of "
+            f"{aifsim.limits.EQUATIONS:,}. One statement can change a whole table.",
+            aifsim.LimitError,
+        )
     for name, entry in memory.table().items():
         _check_new(name, entry)
         tables[name] = _read_memory(entry)
+        steps = _spent(steps, tables[name].initial, entry)
     if (
         cells := sum(math.prod(table.shape) for table in tables.values())
     ) > aifsim.limits.MEMORY_CELLS:
@@ -138,6 +156,7 @@ def read_rules(memory: Entry, update: Entry, score: Entry) -> Rules:
         blocks.append(block := Block(_formula(when, variables) if when else None, []))
         if block.when:
             _check_reads(block.when, unset)
+            steps = _spent(steps, block.when, update)
         for entry in entries:
             block.statements.append(statement := Statement(entry.text(), scope, entry.error))
             if statement.is_indexed and statement.target not in tables:
@@ -146,6 +165,7 @@ def read_rules(memory: Entry, update: Entry, score: Entry) -> Rules:
                     f"there is no memory.{statement.target} to index. {hint}".strip()
                 )
             _check_reads(statement, unset)
+            steps = _spent(steps, statement, entry)
             unset.discard(statement.target)
     if not score and not any(variable.role == "control" for variable in variables.values()):
         return Rules(tables, blocks, None)
