@@ -108,7 +108,9 @@ class ForwardStep:
         graded: dict[Hashable, list[Table]] = {}
         for table in map(self._model.tables.__getitem__, readings):
             if table.is_graded(readings[table.name]):
-                graded.setdefault(table.tree.key, []).append(table)
+                # As with labels, each sensor is averaged by itself over an action that is missing.
+                alone = self._model.any_belief and table.reads("control")
+                graded.setdefault(table.name if alone else table.tree.key, []).append(table)
             else:
                 pieces += table.likelihoods(readings[table.name], self._numbers, ring)
         # The likeliest leaf gets 1, so neither a sharp sensor nor an outlier leaves the floats.
