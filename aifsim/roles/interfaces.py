@@ -110,7 +110,7 @@ class Plugin:
     # first tick is then taped, and the rest are replayed without Python.
     replayable: ClassVar[bool] = False
     trusted: ClassVar[bool] = False  # what it returns need not be checked at each call
-    smooth: ClassVar[bool] = True  # false if its results jump as fitted numbers change, by sampling
+    smooth: bool = True  # false if sampling or pruning makes its results jump as numbers change
     # Of an agent, an inference plugin or a planner: whether a reading may be a number, or weights.
     takes_any_reading: ClassVar[bool] = False
     # Estimates for one run, by which batches are sized: working bytes, and rows of notes a tick.

@@ -55,6 +55,7 @@ class Beam(OpenLoop):
         cells = self._kept * self.n_actions * (max(self.lookahead.rows, 16) + 4 * self.n_actions)
         refuse_size(cells, "numbers", aifsim.limits.WORKING_CELLS // 4, "Lower `width`.")
         self.footprint = 32 * cells
+        self.smooth = self._kept == self.n_actions ** (self.horizon - 1)
 
     def facts(self) -> dict[str, int]:
         return {"nodes": self._kept * self.n_actions * self.horizon}

@@ -36,7 +36,7 @@ class TreeSearch(ClosedLoop):
             self.n_actions * (2 * self.branches + 5) + inference.footprint // 32
         )
         refuse_size(cells, "numbers", aifsim.limits.WORKING_CELLS, "Use fewer simulations.")
-        self.footprint = 8 * cells
+        self.footprint, self.smooth = 8 * cells, self.horizon == 1
         self._rollouts = self.open_loop() if model.ending or self.restricts else self._last
 
     def facts(self) -> dict[str, int]:

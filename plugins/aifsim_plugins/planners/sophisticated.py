@@ -79,6 +79,7 @@ class Sophisticated(ClosedLoop):
     def __init__(self, model: Model, options: Options, inference: aifsim.Inference) -> None:
         super().__init__(model, options, inference)
         self._bound = self._most_nodes()
+        self.smooth = not (options.prune_actions or options.prune_readings)
         self.footprint = 8 * min(
             self._bound * max(inference.footprint // 32, 16), _LEVEL_CELLS // 64
         )
