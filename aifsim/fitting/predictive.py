@@ -52,10 +52,12 @@ class _Curves:
         self.has_trials = bool(trials.any())
         self.length = int((trials if self.has_trials else clocks)[acted].max()) + 1
         self.pools = not self.has_trials or clocks[acted].max() >= _STEPS
+        # The task gives labels, which cannot be matched with weights on several.
+        is_soft = np.asarray((data.is_read(model) & is_missing(data.readings)).any(axis=0))
         self.cues = [
             k
             for k, modality in enumerate(model.modalities)
-            if modality.labels and not (self.pools or model.needs_action[k])
+            if modality.labels and not (self.pools or model.needs_action[k] or is_soft[k])
         ]
         # The task may give a reading at a tick where the data never has one. It is no cue there.
         self.is_recorded = np.zeros((_STEPS + 1, len(model.modalities)), bool)

@@ -238,14 +238,16 @@ def check_rows(check: xarray.Dataset) -> Rows:
     rows = [["choice", "trials", "observed", "predicted", "95% band", ""]]
     cells: Any
     for cells in binned.to_dataframe(["curve", "trial"]).dropna().reset_index().itertuples():
+        # It is judged as it is printed, so that no share is "above" a band that ends at it.
+        observed, low, high = (round(float(x), 2) for x in (cells.observed, cells.low, cells.high))
         rows.append(
             [
                 cells.curve,
                 f"{cells.trial + 1} to {cells.last + 1}",
-                f"{cells.observed:.2f}",
+                f"{observed:.2f}",
                 f"{cells.predicted:.2f}",
-                f"{cells.low:.2f} to {cells.high:.2f}",
-                "above" if cells.observed > cells.high else "below" * (cells.observed < cells.low),
+                f"{low:.2f} to {high:.2f}",
+                "above" if observed > high else "below" * (observed < low),
             ]
         )
     return rows

@@ -30,10 +30,17 @@ def _observed(model: Model, data: Recording, hold_out: float | None) -> xarray.D
     for span in shown.sequences.values():
         held_out[span] = False
     lengths = [span.stop - span.start for span in map(data.span, data.subjects)]
+    weights = {
+        f"{name}_weights": xarray.DataArray(
+            cells, {f"{name}_value": [*model.variables[name].labels]}, ("tick", f"{name}_value")
+        )
+        for name, cells in data.weights.items()
+    }
     return xarray.Dataset(
         {
             "choices": labelled("control", model.controls, data.actions),
             "readings": labelled("modality", model.modalities, data.readings),
+            **weights,
         },
         {"subject": ("tick", np.repeat([*data.subjects], lengths)), "held_out": ("tick", held_out)},
     )
