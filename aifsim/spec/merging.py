@@ -51,9 +51,8 @@ def merge_variable(
         merged["utility"] = _utility(old, new["utility"], before.axes[-1], after.axes[-1])
     # Under other parents or values, the old rows would mean something else.
     if "table" in changes and "table" in old and same_parents and before.values == after.values:
-        merged["table"] = _rows(
-            old["table"], new["table"], before.axes[:-1], after.axes[:-1], plain
-        )
+        parents = before.axes[:-1], after.axes[:-1]
+        merged["table"] = _rows(old["table"], new["table"], *parents, plain, not after.axes[-1])
     for key in ("learn", "learn_initial", "learn_preference"):
         options = {} if old.get(key) is True else old.get(key)
         if key not in changes or not isinstance(options, dict):
@@ -93,18 +92,32 @@ def by_label(old: Any, new: Entry, before: Labels, after: Labels) -> dict[str, A
 
 
 def _rows(
-    old: Any, new: Entry, before: Sequence[Labels], after: Sequence[Labels], plain: bool
+    old: Any,
+    new: Entry,
+    before: Sequence[Labels],
+    after: Sequence[Labels],
+    plain: bool,
+    unlabelled: bool = False,
 ) -> Any:
-    """A table nested by parents, down to a distribution or, with `plain`, a number."""
+    """A table nested by parents, down to a distribution or, with `plain`, a number.
+
+    The mean and sd of an `unlabelled` variable can each be changed alone.
+    """
+    if unlabelled and not after and _is_normal(old) and _is_normal(new.value):
+        return old | new.value
     if not (isinstance(new.value, dict) and after) or old is None:
         return new.value
     if plain and not isinstance(old, dict | list):
         old = dict.fromkeys(after[0] or (), old)  # one number stands for every case
     rows = by_label(old, new, before[0] if before else None, after[0])
     return rows | {
-        label: _rows(rows.get(label), row, before[1:], after[1:], plain)
+        label: _rows(rows.get(label), row, before[1:], after[1:], plain, unlabelled)
         for label, row in new.table().items()
     }
+
+
+def _is_normal(row: Any) -> bool:
+    return isinstance(row, dict) and row.keys() <= {"mean", "sd"}
 
 
 def _utility(old: dict[str, Any], new: Entry, before: Labels, after: Labels) -> Any:
