@@ -15,6 +15,8 @@ from hypothesis import given, settings, strategies
 
 import aifsim
 from aifsim.cli import app
+from aifsim.model import sparse
+from aifsim_plugins.inference import exact
 
 ROOT = Path(__file__).parent.parent
 SPECS, DATA, SHARED = ROOT / "specs", ROOT / "tests/data", ROOT.parent / "shared/data"
@@ -55,6 +57,16 @@ def close(actual, expected, tolerance=1e-9):
     actual = np.asarray(actual, float)
     assert actual.size, "there is nothing to compare"
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False)
+
+
+@contextlib.contextmanager
+def at_any_size():
+    """Small models are then treated as large ones are."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sparse, "LEAST_CELLS", 0)
+        patch.setattr(sparse, "SHARE", 1)
+        patch.setattr(exact, "_SMALL", 0)
+        yield
 
 
 def within_error(values, expected, errors=4):

@@ -1,6 +1,5 @@
 """Tables that are kept sparse, and factors that an exact belief keeps apart."""
 
-import contextlib
 import pickle
 
 import numpy as np
@@ -11,22 +10,11 @@ from scipy.stats import binom
 
 import aifsim
 from aifsim.model import sparse
-from aifsim_plugins.inference import exact
 from aifsim_plugins.planners import sophisticated
 from oracles import World, lived
-from support import arrays, close, fault, seeds
+from support import arrays, at_any_size, close, fault, seeds
 
 PLANNERS = ["exhaustive", "beam", "sophisticated", "mcts"]
-
-
-@contextlib.contextmanager
-def at_any_size():
-    """Small models are then treated as large ones are."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sparse, "LEAST_CELLS", 0)
-        patch.setattr(sparse, "SHARE", 1)
-        patch.setattr(exact, "_SMALL", 0)
-        yield
 
 
 def with_known_factor(seed):
