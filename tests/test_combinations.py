@@ -215,7 +215,9 @@ def test_runs_and_sweeps_in_a_world_that_differs(seed):
 
 @each_seed
 def test_every_method_on_one_factor(seed):
-    task = Task(seed, factors=1)
+    choice = (seed + seed // 4) % 4
+    # Over a missed action, mean-field averages the log of a likelihood.
+    task = Task(seed, off=["misses"] * (choice < 2), factors=1)
     methods = [
         "mean-field",
         "mean-field-parallel",
@@ -223,7 +225,7 @@ def test_every_method_on_one_factor(seed):
         {"use": "particles", "count": 20000},
     ]
     (document, branches), (played, frames) = an_agent(task), study(task)
-    document["agent"]["inference"] = method = methods[(seed + seed // 4) % 4]
+    document["agent"]["inference"] = method = methods[choice]
     node = aifsim.replay(document | {"data": {"order": "observe-act"}}, frames)["main"]
     for run, ticks in enumerate(played):
         assert_lives_as(Mind(task, branches), ticks, node, run, 0.05 * isinstance(method, dict))
