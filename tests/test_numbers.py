@@ -246,6 +246,14 @@ def test_a_worker_keeps_its_build_from_one_point_to_the_next(counts, monkeypatch
     assert builds == 2  # one here, to check the points, and one there
 
 
+@pytest.mark.parametrize("batch", [{}, {"run.batch": 4}])
+def test_points_share_batches_and_each_has_its_own_runs(batch, counts):
+    grid, shares = {"run.seed": [1, 2], "parameters.misread": np.linspace(0.1, 0.5, 6).tolist()}, []
+    loaded = spec("roomba", {"run.runs": 2 if batch else 3, "run.ticks": 15} | batch)
+    check_sweep(loaded, grid, "exact", counts, progress=lambda task, share: shares.append(share))
+    assert 2 < len(shares) < 12 and shares[-1] == 1
+
+
 def test_long_runs_keep_their_constants(counts, monkeypatch):
     monkeypatch.setattr("aifsim.simulation.building._MOST_WORK", 1e6)
     grid = {"parameters.misread": [0.1, 0.2, 0.3]}

@@ -62,6 +62,19 @@ def test_it_resumes_but_never_from_another_spec_or_data_file(tmp_path):
     assert interrupted(spec("roomba", changes), out, 0) == 0
 
 
+def test_points_that_were_run_together_resume_in_any_sweep_that_has_them(tmp_path):
+    def sweep(values, **options):
+        grid = {"parameters.misread": values}
+        return aifsim.sweep(spec("roomba", SMALL), grid, "exact", jobs=1, **options)
+
+    values, out, shares = [k / 50 for k in range(1, 13)], tmp_path / "grid.nc", []
+    with pytest.raises(KeyboardInterrupt):
+        sweep(values, out=out, progress=meanwhile(list, 0.5, stop=True))
+    assert len(list(tmp_path.rglob("*.npz"))) == 2
+    resumed = sweep(values[2:], out=out, progress=lambda task, share: shares.append(share))
+    assert shares[0] == 0.4 and resumed["exact/metrics"].equals(sweep(values[2:])["exact/metrics"])
+
+
 def test_the_command_resumes_after_a_kill(tmp_path):
     arguments = [
         "sweep",

@@ -16,6 +16,7 @@ from aifsim.commands.run import silent
 from aifsim.errors import DataError, LimitError
 from aifsim.files import check_writable
 from aifsim.parallel.jobs import run_jobs
+from aifsim.parallel.threads import thread_count
 from aifsim.results.checkpoints import Checkpoints
 from aifsim.results.grids import coordinate, grid_groups
 from aifsim.results.labelling import assemble, description, provenance
@@ -26,6 +27,9 @@ from aifsim.spec.documents import is_labelled, plain
 from aifsim.spec.loading import Spec, SpecLike, load
 from aifsim.spec.overlays import parse_keys
 from aifsim.wording import amount
+
+# Enough jobs to keep every core busy to the end, and for a stop to lose little.
+_JOBS_A_THREAD, _CLUSTER_JOBS = 4, 128
 
 
 def _plain(spec: Spec, key: str, value: Any) -> Any:
@@ -71,16 +75,12 @@ def sweeping(
     digest = hashlib.sha256("".join(hashes).encode()).hexdigest()[:16]
     cached = platformdirs.user_cache_path("aifsim") / "sweeps" / digest
     store = Checkpoints(cached if out is None else Path(f"{out}.points"), digest, hashes)
-    work = {}
-    for key, (group, portable, values) in grid.jobs.items():
-        if key not in store.done:
-            work[key] = group.run, portable, values
-            group.left += 1
+    work = grid.jobs(store.done, _CLUSTER_JOBS if cluster else _JOBS_A_THREAD * thread_count(jobs))
     try:
         progress("points", len(store.done) / len(hashes))
         with run_jobs(work, jobs, cluster) as arriving:
-            for key, point in arriving:
-                store.add(key, point)
+            for keys, found in arriving:
+                store.add(dict(zip(keys, found, strict=True)))
                 progress("points", len(store.done) / len(hashes))
         points = [store.done[key] for key in hashes]
         groups = {name: grid_groups(points, varied, name, facts[name]) for name in facts}

@@ -1,10 +1,12 @@
 """The finished points of a sweep, kept so that it can resume."""
 
 import contextlib
+import hashlib
+import json
 import os
 import warnings
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -17,16 +19,29 @@ Point = dict[str, Array]  # each run's value, by "SCENARIO/METRIC"
 _TRIES = 3  # another sweep may remove the folder just as this one writes to it
 
 
-def _read(path: Path) -> Point | None:
+def _save(path: Path, points: Mapping[str, Point]) -> None:
+    """As one vector, since each array of a file takes its own time."""
+    sizes = {key: {name: len(a) for name, a in point.items()} for key, point in points.items()}
+    values = np.concatenate([[], *(a for point in points.values() for a in point.values())])
+    np.savez(path, sizes=json.dumps(sizes).encode(), values=values)
+
+
+def _read(path: Path) -> dict[str, Point]:
     try:
         with np.load(path) as stored:
-            return {name: stored[f"arr_{k}"] for k, name in enumerate(stored["names"].tolist())}
+            sizes, values, end = json.loads(stored["sizes"].item()), stored["values"], 0
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        return None
+        return {}
+    return {
+        key: {name: values[end : (end := end + size)] for name, size in point.items()}
+        for key, point in sizes.items()
+    }
 
 
 class Checkpoints:
-    """Finished points, each in a file SWEEP-KEY.npz. Both are hashes of all that went into them.
+    """Finished points by their keys. Those that arrive together are one file, SWEEP-PART.npz.
+
+    The sweep's name and the keys are hashes of all that went into them.
 
     Sweeps may share a folder. Each reads any point that it needs, and removes only its own files.
     An equal sweep has the same files, so one that is still going writes them again.
@@ -35,45 +50,46 @@ class Checkpoints:
     def __init__(self, folder: Path, sweep: str, keys: Iterable[str]) -> None:
         self.done: dict[str, Point] = {}
         self._folder, self._sweep, self._warned = folder, sweep, False
+        self._files: dict[Path, Mapping[str, Point]] = {}
         wanted = set(keys)
         with contextlib.suppress(OSError):
             for path in folder.glob("[!.]*.npz"):
-                key = path.stem.rpartition("-")[2]
-                if key in wanted and key not in self.done and (point := _read(path)) is not None:
-                    self.done[key] = point
+                if points := {key: p for key, p in _read(path).items() if key in wanted}:
+                    self._keep(points)
         self.restore()
 
-    def _path(self, key: str) -> Path:
-        return self._folder / f"{self._sweep}-{key}.npz"
+    def _keep(self, points: Mapping[str, Point]) -> Path:
+        part = hashlib.sha256("".join(points).encode()).hexdigest()[:32]
+        self._files[path := self._folder / f"{self._sweep}-{part}.npz"] = points
+        self.done |= points
+        return path
 
-    def _write(self, key: str) -> None:
+    def _write(self, path: Path) -> None:
         """A point that cannot be kept is still in memory, so the sweep goes on."""
-        point = self.done[key]
         for _ in range(_TRIES):
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
-                with replacing(self._path(key), or_beside=False) as temporary:
-                    np.savez(temporary, *point.values(), names=np.array(list(point)))
+                with replacing(path, or_beside=False) as temporary:
+                    _save(temporary, self._files[path])
                 return
             except (OSError, OutputError) as error:
                 cause = error
-        if not (self._warned or os.path.exists(self._path(key))):
+        if not (self._warned or os.path.exists(path)):
             self._warned = True
             message = f"this sweep cannot resume if it is stopped: {cause}"
             warnings.warn(message, Notice, stacklevel=2)
 
-    def add(self, key: str, point: Point) -> None:
-        last = next(reversed(self.done), key)
-        self.done[key] = point
-        self._write(key)
-        if not (self._warned or os.path.exists(self._path(last))):
+    def add(self, points: Mapping[str, Point]) -> None:
+        last = next(reversed(self._files), None)
+        self._write(path := self._keep(points))
+        if not (self._warned or os.path.exists(last or path)):
             self.restore()
 
     def restore(self) -> None:
         """Writes each finished point whose file is missing."""
-        for key in self.done:
-            if not os.path.exists(self._path(key)):
-                self._write(key)
+        for path in self._files:
+            if not os.path.exists(path):
+                self._write(path)
 
     def clear(self) -> None:
         with contextlib.suppress(OSError):

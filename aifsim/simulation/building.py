@@ -115,24 +115,32 @@ class Build:
         if scenario.settings.runs * simulator.ticks * footprint * cells > _MOST_WORK:
             fix(max(traced, key=lambda each: each.rows.ids.size))
 
-    def run(self, values: Sequence[Any], jobs: int | None) -> dict[str, Array]:
-        """Each run's metrics at the point where the keys have `values`, by "SCENARIO/METRIC"."""
+    def run(self, points: Sequence[Sequence[Any]], jobs: int | None) -> list[dict[str, Array]]:
+        """Each run's metrics by "SCENARIO/METRIC", at each of `points`, which share their seed.
+
+        A point has a value for each key.
+        """
         self.build()
         if not self._keys:
-            return self._metrics(values, jobs)
+            return self._metrics(points, jobs)
         if not self.fixed:
             with contextlib.suppress(Error):  # the point's own build words any error
-                metrics = self._metrics(values, jobs)
+                metrics = self._metrics(points, jobs)
                 if not self.fixed:  # a plugin may first read a number as a constant while it runs
                     return metrics
-        return Build(self._read(values), self._names, ()).run((), jobs)
+        if len(points) > 1:
+            return [self.run([values], jobs)[0] for values in points]
+        return Build(self._read(points[0]), self._names, ()).run([()], jobs)
 
-    def _metrics(self, values: Sequence[Any], jobs: int | None) -> dict[str, Array]:
-        metrics: dict[str, Array] = {}
-        seed = dict(zip(self._keys, values, strict=True)).get(SEED)
+    def _metrics(self, points: Sequence[Sequence[Any]], jobs: int | None) -> list[dict[str, Array]]:
+        metrics: list[dict[str, Array]] = [{} for _ in points]
+        seed = dict(zip(self._keys, points[0], strict=True)).get(SEED)
         for name, simulator in self.simulators.items():
-            program, column = self._programs.get(name), np.array(values, np.float64)[:, None]
-            point = simulator.with_numbers(program(column) if program else None, seed)
-            gathered = point.run(np.arange(point.scenario.settings.runs), (), jobs)
-            metrics |= {f"{name}/{key}": each for key, each in gathered.metrics.items()}
+            if program := self._programs.get(name):
+                numbers = program(np.array(points, np.float64).T)
+            else:
+                numbers = simulator.scenario.numbers.array(np.zeros(len(points), np.int64))
+            found = simulator.with_numbers(None, seed).measure_points(numbers, jobs)
+            for point, own in zip(metrics, found, strict=True):
+                point |= {f"{name}/{key}": each for key, each in own.items()}
         return metrics

@@ -54,6 +54,7 @@ class Simulator:
         if not ticks and (self.environment.can_end or scenario.until):
             room = min(room, max(_LIKELY_TICKS, _LIKELY_TRIAL_TICKS * settings.trials))
         self.sizing = Sizing(scenario, self.environment, self.agents, room)
+        self._traces = threading.local()  # what each thread's next points write over
 
     def with_numbers(self, numbers: Array | None, seed: int | None = None) -> Simulator:
         """The same plugins and circuits, with other (row, lane) `numbers` or another seed.
@@ -67,8 +68,10 @@ class Simulator:
             scenario.settings = attrs.evolve(scenario.settings, seed=seed)
         return other
 
-    def scheduler(self, runs: Array, history: History | None = None) -> Scheduler:
-        timeline = Timeline(self.scenario, self.environment, runs)
+    def scheduler(
+        self, runs: Array, history: History | None = None, numbers: Array | None = None
+    ) -> Scheduler:
+        timeline = Timeline(self.scenario, self.environment, runs, numbers=numbers)
         return Scheduler(timeline, self.environment, self.agents, history)
 
     def run(
@@ -78,9 +81,36 @@ class Simulator:
         jobs: int | None = None,
         progress: Callable[[float], None] = lambda share: None,
     ) -> Gathered:
+        gathered = self._gather(runs, None, record, jobs, progress)
+        self.measure.drop_empty(gathered.metrics)
+        return gathered
+
+    def measure_points(self, numbers: Array, jobs: int | None) -> list[dict[str, Array]]:
+        """Every run's metrics under each lane of `numbers`. The points share batches."""
+        count, points = self.scenario.settings.runs, numbers.shape[1]
+        runs = np.tile(np.arange(count), points)
+        metrics = self._gather(runs, numbers, (), jobs, lambda share: None).metrics
+        found = [
+            {name: values[start : start + count] for name, values in metrics.items()}
+            for start in range(0, len(runs), count)
+        ]
+        if any(np.isnan(values).any() for values in metrics.values()):
+            for point in found:
+                self.measure.drop_empty(point)
+        return found
+
+    def _gather(
+        self,
+        runs: Array,
+        numbers: Array | None,
+        record: Collection[str],
+        jobs: int | None,
+        progress: Callable[[float], None],
+    ) -> Gathered:
+        """The lanes of any `numbers` each serve an equal stretch of `runs`."""
         lanes, threads = self.sizing.plan(len(runs), jobs)
         gathered, lock, done = Gathered(), threading.Lock(), 0
-        spares: dict[int, dict[str, Array]] = {}
+        traces = self._traces if numbers is not None else threading.local()
 
         def work(start: int, width: int = lanes, partial: bool = True) -> None:
             nonlocal done
@@ -94,9 +124,11 @@ class Simulator:
                     progress(done / (self.ticks * len(runs)))
 
             between(0)
+            places = np.arange(start, start + len(batch))
+            given = None if numbers is None else numbers[:, places * numbers.shape[1] // len(runs)]
             try:
-                spare = spares.setdefault(threading.get_ident(), {})
-                part = self._batch(batch, record, between, spare, partial)
+                spare = vars(traces)
+                part = self._batch(batch, given, record, between, spare, partial)
             except (_TooWideError, UntapedError) as error:
                 parts = 4 if isinstance(error, _TooWideError) else 1
                 with lock:
@@ -113,12 +145,12 @@ class Simulator:
                 work(start + first, min(width, len(batch) - first), partial=False)
 
         list(on_threads(work, range(0, len(runs), lanes), threads))
-        self.measure.drop_empty(gathered.metrics)
         return gathered
 
     def _batch(
         self,
         runs: Array,
+        numbers: Array | None,
         record: Collection[str],
         between: Callable[[int], None],
         spare: dict[str, Array],
@@ -137,7 +169,7 @@ class Simulator:
             return spare[name]
 
         history = History(self.sizing.ticks, storage)
-        scheduler = self.scheduler(runs, history)
+        scheduler = self.scheduler(runs, history, numbers)
         ticks, agent = scheduler.run(self.ticks, between, partial), scheduler.agents["agent"]
         for role, built in self.agents.items():
             if built.plugin.episodic:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -30,25 +30,25 @@ class Group:
     names: tuple[str, ...]  # of the scenarios
     keys: tuple[str, ...]
     digest: str | None = None  # under which a cluster's worker may keep it between jobs
-    idle: list[Build] = attrs.Factory(list)  # those that a point may use now
-    left: int = 0  # the points still to run on this machine, after which the builds are let go
+    idle: list[Build] = attrs.Factory(list)  # those that a job may use now
+    left: int = 0  # the jobs still to run on this machine, after which the builds are let go
     _lock: threading.Lock = attrs.field(factory=threading.Lock, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _kept_group if self.digest else Group, (self.names, self.keys, self.digest)
 
     def run(
-        self, load: Callable[[], Spec], values: Sequence[Any], jobs: int | None
-    ) -> dict[str, Array]:
-        """The metrics where the keys have `values`. `load` gives the spec at any of the points."""
+        self, load: Callable[[], Spec], points: Sequence[Sequence[Any]], jobs: int | None
+    ) -> list[dict[str, Array]]:
+        """The metrics for each of these values of the keys. `load` gives the spec at any point."""
         with self._lock:
             build = self.idle.pop() if self.idle else Build(load(), self.names, self.keys)
             build.build()
-            # Threads share circuits. A plugin that runs in Python serves one point at a time.
+            # Threads share circuits. A plugin that runs in Python serves one job at a time.
             replayed = all(each.sizing.replayed for each in build.simulators.values())
             if shared := replayed or bool(build.fixed):
                 self.idle.append(build)
-        metrics = build.run(values, jobs)
+        metrics = build.run(points, jobs)
         with self._lock:
             self.left -= 1
             self.idle = self.idle + [build] * (not shared) if self.left else []
@@ -69,9 +69,8 @@ def _are_numbers(key: str, values: Sequence[Any]) -> bool:
 class Grid:
     """Every combination of the `varied` values, checked and grouped before any is run.
 
-    `hashes` name the points, with the last key changing fastest. `jobs` has each one's group, that
-    group's spec and its own values. `simulators` are those of the first point's scenarios, which
-    `scenario` selects.
+    `hashes` name the points, with the last key changing fastest. `simulators` are those of the
+    first point's scenarios, which `scenario` selects.
     """
 
     def __init__(
@@ -85,9 +84,33 @@ class Grid:
         self._read = functools.lru_cache(1)(lambda k: spec.with_overrides(points[k], self._names))
         self._names += [each.name for each in self._read(0).select(scenario)]
         self.hashes = [""] * len(points)
-        self.jobs: dict[str, tuple[Group, PortableSpec, list[Any]]] = {}
+        self._placed: dict[str, tuple[Group, PortableSpec, list[Any]]] = {}
         self.simulators: dict[str, Simulator] = {}
         self._divide(range(len(points)), frozenset())
+
+    def jobs(
+        self, done: Container[str], fewest: int
+    ) -> dict[tuple[str, ...], tuple[Any, ...]]:
+        """The work for `run_jobs` on the points that are not `done`, by their hashes.
+
+        A job has as many points as fill a batch, if that leaves the `fewest` jobs.
+        """
+        alike = defaultdict(list)
+        for key, (group, _, values) in self._placed.items():
+            if key not in done:
+                alike[group, dict(zip(group.keys, values, strict=True)).get(SEED)].append(key)
+        left, size = sum(map(len, alike.values())), 1
+        for simulator in self.simulators.values():
+            runs = simulator.scenario.settings.runs
+            size = max(size, simulator.sizing.plan(left * runs, fewest)[0] // runs)
+        work = {}
+        for (group, _), keys in alike.items():
+            for start in range(0, len(keys), size):
+                part = tuple(keys[start : start + size])
+                points = [self._placed[key][2] for key in part]
+                work[part] = group.run, self._placed[part[0]][1], points
+                group.left += 1
+        return work
 
     def _divide(self, positions: Sequence[int], held: frozenset[str]) -> None:
         """Groups these points by all but the free keys, of which those in `held` count as fixed."""
@@ -115,7 +138,7 @@ class Grid:
             cause = f"the metrics would take over {memory(limits.RECORDED_BYTES)}"
             raise LimitError(f"{cause}. Use fewer runs or points.")
         build = Build(spec, names, keys, _OPERATIONS * len(positions))
-        is_first = not self.jobs
+        is_first = not self._placed
         if is_first:  # the others are built as they run, so that few are in memory at once
             build.build()
             self.simulators = self.simulators or build.simulators
@@ -135,6 +158,6 @@ class Grid:
             else:
                 own = attrs.evolve(portable, overrides=with_values(spec.overrides, keys, values))
                 self.hashes[k] = own.digest(names)
-                self.jobs[self.hashes[k]] = group, portable, values
+                self._placed[self.hashes[k]] = group, portable, values
         for causes, part in degenerate.items():
             self._divide(part, held | causes)

@@ -43,7 +43,10 @@ def _compile_advance(scenario: Scenario, endless: bool) -> Program:
 
 
 class Timeline:
-    """The arrays that every `Batch` shares. An `endless` one has no last tick or trial."""
+    """The arrays that every `Batch` shares. An `endless` one has no last tick or trial.
+
+    `numbers` has a lane for each of `runs`, in place of the scenario's.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,9 @@ class Timeline:
         runs: Array,
         endless: bool = False,
         seed: int | None = None,
+        numbers: Array | None = None,
     ) -> None:
+        self._numbers = numbers
         self._scenario, self._runs, self._endless = scenario, runs, endless
         self._seed = scenario.settings.seed if seed is None else seed
         model = scenario.over_time
@@ -70,7 +75,7 @@ class Timeline:
         scenario, runs = self._scenario, self._runs
         times = self.tick, self.clock, self.trial, self.last, self.until, self._unanswered
         stream, record = Stream(self._seed, role, runs), frozenset(scenario.settings.record)
-        numbers = scenario.numbers.array(runs)
+        numbers = scenario.numbers.array(runs) if self._numbers is None else self._numbers.copy()
         return Batch(runs, numbers, *times, self.applied, stream, record, self._alike)
 
     def mark_endings(self, outcome: Outcome) -> Array:
