@@ -1,5 +1,6 @@
 """The models that the agent benchmarks run, and aifsim's time on them."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ def apartment(rooms: int, horizon: int = 3, **overrides: Any) -> aifsim.Spec:
 
 
 def seconds_a_tick(spec: aifsim.Spec, runs: int, ticks: int) -> float:
-    """The whole of `aifsim.run` on a freshly loaded spec: building, recording and metrics too."""
+    """The whole of `aifsim.run` on a freshly loaded spec: building, recording and metrics too.
+
+    A copy is read anew, and so shares no tables with `spec`.
+    """
     return best_of(
-        aifsim.run, lambda: spec.with_overrides({"run.runs": runs, "run.ticks": ticks})
+        aifsim.run, lambda: copy.copy(spec.with_overrides({"run.runs": runs, "run.ticks": ticks}))
     ) / (runs * ticks)
 
 

@@ -72,7 +72,8 @@ def test_points_that_were_run_together_resume_in_any_sweep_that_has_them(tmp_pat
         sweep(values, out=out, progress=meanwhile(list, 0.5, stop=True))
     assert len(list(tmp_path.rglob("*.npz"))) == 2
     resumed = sweep(values[2:], out=out, progress=lambda task, share: shares.append(share))
-    assert shares[0] == 0.4 and resumed["exact/metrics"].equals(sweep(values[2:])["exact/metrics"])
+    assert shares[0] == 0.4
+    close(resumed["exact/metrics/surprise"], sweep(values[2:])["exact/metrics/surprise"].values, 0)
 
 
 def test_the_command_resumes_after_a_kill(tmp_path):

@@ -16,8 +16,11 @@ def silent(task: str, share: float) -> None:
     """Shows no progress."""
 
 
-def with_settings(spec: SpecLike, **settings: int | None) -> Spec:
-    return load(spec, {f"run.{key}": value for key, value in settings.items() if value is not None})
+def _with_settings(spec: SpecLike, names: list[str], **settings: int | None) -> Spec:
+    changes = {f"run.{key}": value for key, value in settings.items() if value is not None}
+    if isinstance(spec, Spec) and spec.scenarios.keys() >= {*names}:
+        return spec.with_overrides(changes, names)  # its other scenarios have been checked
+    return load(spec, changes)
 
 
 def run(
@@ -37,8 +40,9 @@ def run(
     by default one a core; it does not change the results. `progress` is called with a scenario's
     name and the share of it that is done. docs/results.md describes the tree.
     """
-    spec = with_settings(spec, runs=runs, ticks=ticks, seed=seed)
-    simulations = [Simulator(chosen) for chosen in spec.select(scenario)]
+    names = [scenario] if isinstance(scenario, str) else list(scenario or ())
+    spec = _with_settings(spec, names, runs=runs, ticks=ticks, seed=seed)
+    simulations = [Simulator(chosen) for chosen in spec.select(names)]
     for simulation in simulations:
         simulation.sizing.check_memory(simulation.scenario.settings.runs * len(simulations))
     groups = {}

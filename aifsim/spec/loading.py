@@ -17,6 +17,7 @@ from aifsim.model.describing import structure_grid
 from aifsim.roles.registry import Registry, registry
 from aifsim.spec.documents import on_top, parent_of, read_document, to_toml
 from aifsim.spec.entries import Entry, key_path
+from aifsim.spec.known_models import KnownModels
 from aifsim.spec.options import option_fields
 from aifsim.spec.overlays import (
     NOT_OPTIONS,
@@ -46,7 +47,8 @@ class Spec:
 
     `document` has its tables, `source` is its name in errors, and `plugins` is the registry that it
     chooses from. `overrides` are (keys, value) pairs to apply. Every scenario, or each in `only`,
-    is read at once and kept by name in `scenarios`.
+    is read at once and kept by name in `scenarios`. `known` has the models of a spec that it is
+    made from.
     """
 
     def __init__(
@@ -56,8 +58,9 @@ class Spec:
         plugins: Registry,
         overrides: Sequence[Override] = (),
         only: Sequence[str] = (),
+        known: KnownModels | None = None,
     ) -> None:
-        self.source, self.registry = source, plugins
+        self.source, self.registry, self._known = source, plugins, KnownModels(known)
         self.original, self.overrides, self._only = document, tuple(overrides), tuple(only)
         for keys, value in overrides:
             if keys[0] == "scenarios":
@@ -106,7 +109,7 @@ class Spec:
 
     def _read(self, name: str, document: Document) -> Scenario:
         try:
-            return read_scenario(name, document, self._place(name), self.registry)
+            return read_scenario(name, document, self._place(name), self.registry, known=self._known)
         except RecursionError:
             raise SpecError(f"{self.source}: the spec nests too deeply to be read.") from None
 
@@ -133,6 +136,8 @@ class Spec:
 
         An option outlasts a later override that only names the plugin.
         """
+        if not any(_option_positions(keys) for keys, _ in overrides):
+            return overrides
         of_plugins = [override for override in overrides if override[0][0] not in TABLED]
         spec = Entry(self._apply(name, document, of_plugins), self.source)
 
@@ -212,7 +217,7 @@ class Spec:
         # A parameter that is set again and again, as a live agent's goal is, is kept once.
         again = {k for k, v in new if k[0] == "parameters" and not isinstance(v, dict)}
         changes = [o for o in self.overrides if o[0] not in again] + new
-        return Spec(self.original, self.source, self.registry, changes, only)
+        return Spec(self.original, self.source, self.registry, changes, only, self._known)
 
     @property
     def resolved(self) -> Document:

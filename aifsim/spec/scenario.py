@@ -25,6 +25,7 @@ from aifsim.spec.dynamic import require_labels, require_likelihoods
 from aifsim.spec.entries import Entry
 from aifsim.spec.fit import FitSettings, read_fit_settings
 from aifsim.spec.kinds import KINDS, Kind
+from aifsim.spec.known_models import KnownModels
 from aifsim.spec.options import read_options
 from aifsim.spec.overlays import Document, as_table, overlay
 from aifsim.spec.policies import spans_trials
@@ -219,12 +220,13 @@ def read_scenario(
     recorded: TimedModel | None = None,
     numbers: Numbers | None = None,
     level: int = 0,
+    known: KnownModels | None = None,
 ) -> Scenario:
     """Reads and checks `document`. Errors name `source`, and plugins come from `registry`.
 
     A number in it may be `Traced`, and what depends on that then varies, as rows of `numbers`.
     For recorded data only the agent is read, and `recorded` is the model whose `until` it takes.
-    A spec inside `level` others adds to their `numbers`.
+    A spec inside `level` others adds to their `numbers`. A model that is `known` is not read again.
     """
     spec = Entry(document, source)
     kind = kind_of(spec)
@@ -239,12 +241,13 @@ def read_scenario(
     if settings.until and settings.until.value is False:
         settings = attrs.evolve(settings, until=None)
     ends_early = bool(settings.until or getattr(recorded, "until", None))
-    agents = _agent_classes(spec, registry) if kind.defaults else []
+    roles = {role: role_entry(spec, role) for role in _roles(spec)}
+    agents = _agent_classes(spec, roles.values(), registry) if kind.defaults else []
     has_end = any(agent.episodic for agent, _ in agents)
-    has_end |= any(spans_trials(role_entry(spec, role)) for role in _roles(spec))
+    has_end |= any(map(spans_trials, roles.values()))
     timing = Timing(settings.ticks, settings.trials, settings.discount, ends_early, has_end)
     spec, inner = _with_inner(spec, agents, AgentReader(Numbers(), registry, level, read_scenario))
-    model, scope = kind.read(spec, timing, numbers, False)
+    model, scope = (known or KnownModels()).read(kind, spec, timing, numbers)
     model = attrs.evolve(model, inner=inner) if inner else model
     scenario = Scenario(
         name, document, spec.within(scope), registry, model, model, numbers, settings
@@ -263,8 +266,8 @@ def read_scenario(
         _read_metrics(scenario, scenario.entry["metrics"])
     scenario.fit = read_fit_settings(spec["fit"])
     reader = AgentReader(numbers, registry, level, read_scenario)
-    for role in _roles(spec):
-        scenario.roles[role] = _read_role(scenario, role_entry(scenario.entry, role), kind, reader)
+    for role, entry in roles.items():
+        scenario.roles[role] = _read_role(scenario, entry.within(scope), kind, reader)
     return scenario
 
 
@@ -272,10 +275,10 @@ def _roles(spec: Entry) -> tuple[str, ...]:
     return ("agent", "reference") if spec["reference"] else ("agent",)
 
 
-def _agent_classes(spec: Entry, registry: Registry) -> list[tuple[type[AgentPlugin], Entry]]:
+def _agent_classes(spec: Entry, roles: Iterable[Entry], registry: Registry) -> list[tuple[type[AgentPlugin], Entry]]:
     """Those that are named, with their tables. Mistakes are left for `_read_role` to word."""
     found: list[tuple[Any, Entry]] = []
-    for entry in (role_entry(spec, role) for role in _roles(spec)):
+    for entry in roles:
         name = entry.value.get("use") if isinstance(entry.value, dict) else None
         if plugin := registry.plugins["agent"].get(str(name)):
             found.append((plugin.factory, entry))
