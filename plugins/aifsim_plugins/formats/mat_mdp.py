@@ -55,7 +55,10 @@ def _refuse_unsupported(struct: Value) -> None:
     if struct["O"] and not (struct["o"] or struct["X"]):
         raise struct["O"].error("outcomes as probabilities are not supported. Give them in o.")
     if struct["U"] and struct["V"]:
-        raise struct["U"].error("there is V too. Keep V for deep policies, or U for single steps.")
+        raise struct["U"].error(
+            "there is V too, and either may be meant. For deep policies, save the struct again "
+            "after MDP = rmfield(MDP, 'U'). For single steps, remove V."
+        )
 
 
 def _shapes(struct: Value, letter: str, what: str) -> list[tuple[int, ...]]:
@@ -91,7 +94,7 @@ def _policies(struct: Value, ticks: int, actions: list[int]) -> toolkit.Array | 
 
 
 def _table(cell: Value, letter: str, shape: tuple[int, ...]) -> toolkit.Array:
-    if letter in "Cc" and cell.array().squeeze().shape == shape[:1]:
+    if letter in "Cc" and cell.array().size == shape[0]:
         shape = shape[0], 1
     axes = {
         "A": "outcomes by each factor's states",
