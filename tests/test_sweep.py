@@ -73,7 +73,11 @@ def test_points_that_were_run_together_resume_in_any_sweep_that_has_them(tmp_pat
     assert len(list(tmp_path.rglob("*.npz"))) == 2
     resumed = sweep(values[2:], out=out, progress=lambda task, share: shares.append(share))
     assert shares[0] == 0.4
-    close(resumed["exact/metrics/surprise"], sweep(values[2:])["exact/metrics/surprise"].values, 0)
+    close(
+        resumed["exact/metrics/tracking.room"],
+        sweep(values[2:])["exact/metrics/tracking.room"].values,
+        0,
+    )
 
 
 def test_the_command_resumes_after_a_kill(tmp_path):

@@ -1,6 +1,7 @@
 """From a circuit's instructions to the kernel's code: order, merging and registers."""
 
 import collections
+import heapq
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,12 +29,6 @@ class Instruction(NamedTuple):
         """For the end of a loop: the instruction that holds its state, and so begins it."""
         return int(self.layout[3]) >> SHIFT
 
-    @property
-    def kind(self) -> tuple[int, ...] | None:
-        """Instructions of one kind can be run as one."""
-        fields = _KIND_FIELDS.get(self.code)
-        return None if fields is None else (self.code, *self.layout[:fields].tolist())
-
 
 def needed(instructions: Sequence[Instruction]) -> list[int]:
     """The instructions that the outputs need, with what a loop does not change moved before it."""
@@ -55,6 +50,55 @@ def needed(instructions: Sequence[Instruction]) -> list[int]:
     return order
 
 
+def _kinds(instructions: Sequence[Instruction], window: list[int]) -> dict[int, object]:
+    """Instructions of one kind can be run as one. So can those that read adjoining cells."""
+    kinds: dict[int, object] = {}
+    ends: dict[tuple[int, ...], object] = {}
+    for index in window:
+        code, size, layout, _ = instructions[index]
+        if code in _KIND_FIELDS:
+            kinds[index] = code, *layout[: _KIND_FIELDS[code]].tolist()
+        elif code in (codes.LOAD, codes.CONSTANT):
+            *source, first = code, *layout.tolist()
+            kinds[index] = ends[*source, first + size] = ends.pop((*source, first), index)
+        else:
+            kinds[index] = index
+    return kinds
+
+
+def _scheduled(instructions: Sequence[Instruction], window: list[int]) -> list[list[int]]:
+    """Groups of one kind. What has the longest chain after it goes first, with any like it."""
+    users: dict[int, list[int]] = {index: [] for index in window}
+    chains, waits = dict.fromkeys(window, 0), dict.fromkeys(window, 0)
+    for index in reversed(window):
+        for need in instructions[index].needs:
+            if need in users:
+                users[need].append(index)
+                waits[index] += 1
+                chains[need] = max(chains[need], chains[index] + 1)
+    kinds, groups = _kinds(instructions, window), []
+    ready: dict[object, list[int]] = {}
+    queue: list[tuple[int, int]] = []
+
+    def admit(index: int) -> None:
+        ready.setdefault(kinds[index], []).append(index)
+        heapq.heappush(queue, (-chains[index], index))
+
+    for index in window:
+        if not waits[index]:
+            admit(index)
+    while queue:
+        if (first := heapq.heappop(queue)[1]) in waits:
+            groups.append(ready.pop(kinds[first]))
+            for index in groups[-1]:
+                del waits[index]
+                for user in users[index]:
+                    waits[user] -= 1
+                    if not waits[user]:
+                        admit(user)
+    return groups
+
+
 def _grouped(instructions: Sequence[Instruction], order: list[int]) -> list[list[int]]:
     """Joins independent neighbours of one kind, since each instruction has a cost."""
     fences = {
@@ -64,21 +108,18 @@ def _grouped(instructions: Sequence[Instruction], order: list[int]) -> list[list
         for k in (index, instructions[index].state)
     }
     groups: list[list[int]] = []
-    window: dict[tuple[int, object], list[int]] = {}
-    depths: dict[int, int] = {}
+    window: list[int] = []
     size = 0
-    for index in [*order, 0]:
-        item = instructions[index]
-        if not index or index in fences or size + item.size > _WINDOW:
-            groups += [window[key] for key in sorted(window, key=lambda key: key[0])]
-            window, depths, size = {}, {}, 0
+    for index in order:
+        if index in fences or size + instructions[index].size > _WINDOW:
+            groups += _scheduled(instructions, window)
+            window, size = [], 0
         if index in fences:
             groups.append([index])
         else:
-            depths[index] = 1 + max([0, *(depths[need] for need in item.needs if need in depths)])
-            window.setdefault((depths[index], item.kind or index), []).append(index)
-            size += item.size
-    return groups
+            window.append(index)
+            size += instructions[index].size
+    return groups + _scheduled(instructions, window)
 
 
 def _allocate(instructions: Sequence[Instruction], groups: list[list[int]]) -> tuple[Array, int]:
@@ -115,7 +156,7 @@ def _allocate(instructions: Sequence[Instruction], groups: list[list[int]]) -> t
 
 
 def _merged(items: Sequence[Instruction]) -> Array:
-    if len(items) == 1:
+    if len(items) == 1 or items[0].code not in _KIND_FIELDS:
         return items[0].layout
     if items[0].code == codes.MAP:
         return np.concatenate([items[0].layout[:1], *(item.layout[1:] for item in items)])

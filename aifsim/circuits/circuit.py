@@ -265,8 +265,10 @@ class Circuit:
         """
         shapes, built = [], len(self._instructions)
         for position, output in enumerate(outputs):
-            start = 0
-            for part in [output] if isinstance(output, Rows) else output:
+            start, parts = 0, [output] if isinstance(output, Rows) else output
+            if len(parts) > 1 and all(part.ids.size <= codes.WIDE for part in parts):
+                parts = [self.join(parts)]  # only a longer one is copied as a block
+            for part in parts:
                 ids = part.ids.ravel()
                 if len(ids):
                     run = bool(ids[-1] - ids[0] == len(ids) - 1 and (ids[1:] - ids[:-1] == 1).all())

@@ -192,12 +192,14 @@ class Learner:
     ) -> list[Rows]:
         circuit, ids = numbers.circuit, numbers.ids.copy()
         for item, cells in counts.items():
-            total = cells.sum()
-            mean = cells / total[:, None]
-            ids[item.table.leaves.span] = mean.ids.ravel()
+            leaves, uncertain = item.table.leaves, ~item.novelty.always_zero
+            total = cells[uncertain].sum()
+            mean, means = cells[uncertain] / total[:, None], leaves.rows(numbers).ids
+            means[uncertain] = mean.ids
+            ids[leaves.span] = means.ravel()
             if self._novelty and item.kind in ("likelihood", "transition"):
-                novelty = circuit.dot(mean, digamma_gap(cells)) - digamma_gap(total)
-                ids[item.novelty.span] = novelty.ids
+                novelty = circuit.dot(mean, digamma_gap(cells[uncertain])) - digamma_gap(total)
+                ids[item.novelty.span][uncertain] = novelty.ids
         return [Rows(circuit, ids), *(circuit.join([*each.values()]) for each in (counts, origins))]
 
     def _compile_perceive(self, ring: Ring) -> tuple[Program, list[_Read]]:

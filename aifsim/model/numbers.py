@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import attrs
 import numpy as np
 
-from aifsim.circuits.circuit import ZERO
+from aifsim.circuits.circuit import ONE, ZERO
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tape import Array
 from aifsim.circuits.tracing import Traced, Tracer, fix, passes
@@ -34,6 +34,7 @@ class Quantity:
     offset: int | None = None
     zeros: Array | bool = False  # the cells of one that varies which are 0 in every lane
     traced: Traced | None = None  # its cells as a function of the free parameters, if it is one
+    ones: Array | bool = False  # as `zeros`
 
     @classmethod
     def of(cls, values: Array | Sparse | float) -> Quantity:
@@ -97,7 +98,7 @@ class Quantity:
         if not self.varies:
             return self.value
         ids = numbers.ids[self.span].reshape(self.shape)
-        return Rows(numbers.circuit, np.where(self.zeros, ZERO, ids))
+        return Rows(numbers.circuit, np.where(self.zeros, ZERO, np.where(self.ones, ONE, ids)))
 
     def rows(self, numbers: Rows) -> Rows:
         """Its values from a circuit's input `numbers`, as `Rows` even if it never varies."""

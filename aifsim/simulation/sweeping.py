@@ -88,9 +88,7 @@ class Grid:
         self.simulators: dict[str, Simulator] = {}
         self._divide(range(len(points)), frozenset())
 
-    def jobs(
-        self, done: Container[str], fewest: int
-    ) -> dict[tuple[str, ...], tuple[Any, ...]]:
+    def jobs(self, done: Container[str], fewest: int) -> dict[tuple[str, ...], tuple[Any, ...]]:
         """The work for `run_jobs` on the points that are not `done`, by their hashes.
 
         A job has as many points as fill a batch, if that leaves the `fewest` jobs.

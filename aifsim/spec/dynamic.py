@@ -106,7 +106,11 @@ class _Reader:
         check_cells(learn, 16 * cases * variable.size)
         rows = rows[tree.dense(parents).leaves.ravel()]
         tree = Tree.from_dense(parents, np.arange(cases))
-        table = Table(variable, parents, tree, self.numbers.add(rows, learned=True))
+        leaves = self.numbers.add(rows, learned=True)
+        # A case with one possible outcome stays certain, and has nothing to teach.
+        certain = np.count_nonzero(~leaves.always_zero, axis=1) == 1
+        leaves = attrs.evolve(leaves, ones=certain[:, None] & ~leaves.always_zero)
+        table = Table(variable, parents, tree, leaves)
         options = _read_learning(variable, learn, self.numbers)
         strength = np.ones((1, 1, 1))
         if options.counts:
@@ -117,7 +121,7 @@ class _Reader:
             if not passes(strength >= 0):
                 raise options.counts.error(f"it must be >= 0, but is {strength.min():g}.")
         counts = self.numbers.add(rows * strength)
-        novelty = self.numbers.add(np.zeros((cases, 1)), learned=True)
+        novelty = attrs.evolve(self.numbers.add(np.zeros((cases, 1)), learned=True), zeros=certain)
         self.learned.append(
             Learned(kind, table, counts, options.rate, options.forgetting, novelty, strength)
         )

@@ -109,7 +109,9 @@ class Spec:
 
     def _read(self, name: str, document: Document) -> Scenario:
         try:
-            return read_scenario(name, document, self._place(name), self.registry, known=self._known)
+            return read_scenario(
+                name, document, self._place(name), self.registry, known=self._known
+            )
         except RecursionError:
             raise SpecError(f"{self.source}: the spec nests too deeply to be read.") from None
 

@@ -276,7 +276,9 @@ def _roles(spec: Entry) -> tuple[str, ...]:
     return ("agent", "reference") if spec["reference"] else ("agent",)
 
 
-def _agent_classes(spec: Entry, roles: Iterable[Entry], registry: Registry) -> list[tuple[type[AgentPlugin], Entry]]:
+def _agent_classes(
+    spec: Entry, roles: Iterable[Entry], registry: Registry
+) -> list[tuple[type[AgentPlugin], Entry]]:
     """Those that are named, with their tables. Mistakes are left for `_read_role` to word."""
     found: list[tuple[Any, Entry]] = []
     for entry in roles:
