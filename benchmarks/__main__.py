@@ -26,6 +26,7 @@ GROUPS = (
     "fits",
     "groups",
     "spm",
+    "overheads",
     "calls",
     "commands",
     "pairs",

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from calls import BANDIT, ROOMBA, TRACKING, UMBRELLA
+from calls import BANDIT, CORRIDOR, ROOMBA, TRACKING, UMBRELLA
 from inputs import FREE, SIZES, SMALL, TENFOLD, Inputs
 from process import measured
 from timing import duration
@@ -12,6 +12,7 @@ from timing import duration
 HEADER = ("Command", "Grows in", "Small", "Tenfold", "Peak memory")
 Command = Callable[[Inputs], tuple[object, ...]]
 _FREE = [f"--free={name}={low}:{high}" for name, (low, high) in FREE.items()]
+_FIT = "fit", BANDIT, "--by=run", "--order=observe-act", *_FREE
 
 
 def _study(option: str, name: str) -> Command:
@@ -36,28 +37,44 @@ COMMANDS: dict[str, dict[str, Command]] = {
     "runs": {
         "run --out": _study("--out", "out.nc"),
         "run --csv": _study("--csv", "out.csv"),
+        "run --csv, Parquet": _study("--csv", "out.parquet"),
         "report": lambda given: ("report", given.result_file, given.folder / "out.html"),
     },
     "variables": {
         "query": lambda given: ("query", given.network_file()),
         "query --mpe": lambda given: ("query", given.network_file(), "--mpe"),
         "query --draw 10000": lambda given: ("query", given.network_file(), "--draw=10000"),
+        "query --do": lambda given: ("query", given.network_file(), "--do=v2=low"),
+        "query --value-of": lambda given: ("query", given.diagram, "--value-of=v2"),
+        "query --method rejection": lambda given: (
+            *("query", given.network_file(), "--method=rejection"),
+        ),
         "convert": lambda given: ("convert", given.network_file(), given.folder / "out.toml"),
+    },
+    "states": {
+        "solve --gap 1": lambda given: ("solve", given.maze, "--gap=1"),
+        "convert, pomdpx": lambda given: ("convert", given.pomdpx, given.folder / "out.toml"),
+    },
+    "levels": {"convert, mat": lambda given: ("convert", given.mat, given.folder / "out.toml")},
+    "cases": {
+        "infer --task learn, network": lambda given: (
+            *("infer", given.wide_network, given.cases, "--task=learn", "--iterations=10"),
+        ),
+        "infer, weights": lambda given: ("infer", CORRIDOR, given.corridor),
     },
     "rows": {
         "infer": lambda given: ("infer", UMBRELLA, given.days, "--task=smooth"),
+        "infer --task learn, numbers": lambda given: (
+            *("infer", given.regimes, given.measurements, "--task=learn", "--iterations=10"),
+        ),
         "infer --json": lambda given: ("infer", UMBRELLA, given.days, "--json"),
         "infer --csv, Gaussian": lambda given: (
             *("infer", TRACKING, given.track, "--order=observe-act"),
             *("--csv", given.folder / "out.csv"),
         ),
     },
-    "subjects": {
-        "fit": lambda given: (
-            *("fit", BANDIT, given.choices, "--by=run", "--order=observe-act"),
-            *_FREE,
-        )
-    },
+    "subjects": {"fit": lambda given: (*_FIT, given.choices)},
+    "people": {"fit --group": lambda given: (*_FIT, given.group, "--group")},
     "points": {"sweep": _sweep},
 }
 
@@ -69,7 +86,8 @@ def rows() -> Iterator[tuple[str, ...]]:
             sizes = f"{SIZES[unit][SMALL]:,}, {SIZES[unit][TENFOLD]:,} {unit}"
             for name, command in commands.items():
                 (small, _), (large, peak) = (
-                    measured("-m", "aifsim", *command(given), repeats=2) for given in sized
+                    measured("-m", "aifsim", *command(given), repeats=repeats)
+                    for given, repeats in zip(sized, (2, 1), strict=True)
                 )
                 yield f"`{name}`", sizes, duration(small), duration(large), peak
     for name in ("init", "plugins", "--help"):

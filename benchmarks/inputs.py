@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas
+import scipy.io
 
 import aifsim
 import models
@@ -22,6 +23,9 @@ SIZES = {
     "points": (2, 20, 200),
     "cells": (16, 10_000, 100_000),
     "states": (4, 100, 1000),
+    "cases": (20, 10_000, 100_000),
+    "levels": (3, 10, 100),
+    "people": (2, 10, 100),
     "steps": (10, 1000, 10_000),
 }
 FREE = {"forgetting": (0.0, 0.6), "precision": (0.1, 10.0)}
@@ -64,9 +68,12 @@ class Inputs:
 
     @functools.cached_property
     def network(self) -> dict[str, Any]:
+        return self._network(self.count["variables"])
+
+    def _network(self, count: int) -> dict[str, Any]:
         """Each variable has three labels, and two parents among the five before it."""
         variables = {}
-        for k in range(self.count["variables"]):
+        for k in range(count):
             parents = self._random.permutation(range(max(k - 5, 0), k))[:2]
             variables[f"v{k}"] = {
                 "values": ["low", "mid", "high"],
@@ -90,6 +97,49 @@ class Inputs:
         return self._saved(aifsim.load(self.network | choice), "diagram.toml")
 
     @functools.cached_property
+    def wide_network(self) -> Path:
+        """Twenty variables, whatever the size."""
+        return self._saved(aifsim.load(self._network(20)), "twenty.toml")
+
+    @functools.cached_property
+    def cases(self) -> Path:
+        """A twentieth of the cells are empty."""
+        frame = pandas.DataFrame(aifsim.sample(self.wide_network, self.count["cases"]))
+        return self._written(frame.mask(self._random.random(frame.shape) < 0.05), "cases.csv")
+
+    @functools.cached_property
+    def corridor(self) -> Path:
+        """A number, a classifier's weights and an action at each tick."""
+        rows = self.count["cases"]
+        door = self._random.random(rows).round(3)
+        columns = {
+            "distance": self._random.uniform(1, 16, rows).round(2),
+            "beside=door": door,
+            "beside=wall": (1 - door).round(3),
+            "move": self._random.choice(["back", "stay", "forward"], rows),
+        }
+        return self._written(pandas.DataFrame(columns), "corridor.csv")
+
+    @functools.cached_property
+    def measurements(self) -> Path:
+        """Numbers from two regimes, each of which lasts about twenty rows."""
+        regimes = np.cumsum(self._random.random(self.count["rows"]) < 0.05) % 2
+        return self._written(pandas.DataFrame({"flow": self._random.normal(regimes)}), "flow.csv")
+
+    @functools.cached_property
+    def regimes(self) -> Path:
+        regime = {"values": [0, 1], "depends_on": ["regime"], "table": [[0.8, 0.2], [0.2, 0.8]]}
+        table = [{"mean": -1, "sd": 2}, {"mean": 2, "sd": 2}]
+        flow = {"type": "number", "depends_on": ["regime"], "table": table}
+        spec = aifsim.load({"factors": {"regime": regime}, "modalities": {"flow": flow}})
+        return self._saved(spec, "regimes.toml")
+
+    @functools.cached_property
+    def days_parquet(self) -> Path:
+        pandas.read_csv(self.days).to_parquet(path := self.folder / "days.parquet")
+        return path
+
+    @functools.cached_property
     def days(self) -> Path:
         seen = self._random.choice(["yes", "no"], self.count["rows"])
         return self._written(pandas.DataFrame({"day": range(len(seen)), "umbrella": seen}), "a.csv")
@@ -110,9 +160,16 @@ class Inputs:
 
     @functools.cached_property
     def choices(self) -> Path:
-        results = aifsim.run(SPECS / "bandit.toml", "forgetting", runs=self.count["subjects"])
+        return self._choices("subjects")
+
+    @functools.cached_property
+    def group(self) -> Path:
+        return self._choices("people")
+
+    def _choices(self, unit: str) -> Path:
+        results = aifsim.run(SPECS / "bandit.toml", "forgetting", runs=self.count[unit])
         frame = aifsim.to_frame(results)
-        return self._written(frame[["run", "trial", "arm", "outcome"]], "choices.csv")
+        return self._written(frame[["run", "trial", "arm", "outcome"]], f"{unit}.csv")
 
     @functools.cached_property
     def fit(self) -> aifsim.Fit:
@@ -130,6 +187,62 @@ class Inputs:
     def matrix(self) -> np.ndarray:
         side = round(self.count["cells"] ** 0.5)
         return self._random.dirichlet(np.ones(side), side).T
+
+    @functools.cached_property
+    def long_table(self) -> pandas.DataFrame:
+        """`matrix`, with a row for each cell."""
+        effect, cause = np.indices(self.matrix.shape).reshape(2, -1)
+        return pandas.DataFrame({"cause": cause, "effect": effect, "p": self.matrix.ravel()})
+
+    @functools.cached_property
+    def agent(self) -> aifsim.Agent:
+        agent = aifsim.Agent(self.apartment)
+        agent.step()
+        return agent
+
+    @functools.cached_property
+    def agent_file(self) -> Path:
+        self.agent.save(path := self.folder / "agent.nc")
+        return path
+
+    @functools.cached_property
+    def mat(self) -> Path:
+        """SPM's struct: two factors of as many levels, one of them controlled, and two senses."""
+        levels = self.count["levels"]
+
+        def table(*shape: int) -> np.ndarray:
+            return np.moveaxis(self._random.dirichlet(np.ones(shape[0]), shape[1:]), -1, 0)
+
+        def cells(*arrays: np.ndarray) -> np.ndarray:
+            return np.fromiter(arrays, object)
+
+        struct = {
+            "A": cells(table(5, levels, levels), table(3, levels, levels)),
+            "B": cells(table(levels, levels, 4), np.eye(levels)),
+            "C": cells(self._random.normal(size=(5, 1)), np.zeros((3, 1))),
+            "D": cells(table(levels, 1), table(levels, 1)),
+            "T": 3,
+        }
+        scipy.io.savemat(path := self.folder / "model.mat", {"MDP": struct})
+        return path
+
+    @functools.cached_property
+    def maze(self) -> Path:
+        """Each action leads to one of three random states, and each state gives a noisy reading."""
+        states, random = self.count["states"], self._random
+        lines = [f"discount: 0.9 states: {states} actions: 3 observations: 4"]
+        for state in range(states):
+            lines.append(f"O: * : {state} {' '.join(random.permutation(['0.7', *['0.1'] * 3]))}")
+            for action in range(3):
+                ends = zip(random.choice(states, 3, replace=False), (0.8, 0.1, 0.1), strict=True)
+                lines += [f"T: {action} : {state} : {end} {chance}" for end, chance in ends]
+                lines.append(f"R: {action} : {state} : * : * {random.normal():.2f}")
+        (path := self.folder / "maze.pomdp").write_text("\n".join(lines))
+        return path
+
+    @functools.cached_property
+    def pomdpx(self) -> Path:
+        return self._saved(aifsim.load(self.maze), "maze.pomdpx")
 
     @functools.cached_property
     def pomdp(self) -> Path:

@@ -59,8 +59,8 @@ def _kinds(instructions: Sequence[Instruction], window: list[int]) -> dict[int, 
         if code in _KIND_FIELDS:
             kinds[index] = code, *layout[: _KIND_FIELDS[code]].tolist()
         elif code in (codes.LOAD, codes.CONSTANT):
-            *source, first = code, *layout.tolist()
-            kinds[index] = ends[*source, first + size] = ends.pop((*source, first), index)
+            *slot, first = layout.tolist()
+            kinds[index] = ends[code, *slot, first + size] = ends.pop((code, *slot, first), index)
         else:
             kinds[index] = index
     return kinds
@@ -68,6 +68,8 @@ def _kinds(instructions: Sequence[Instruction], window: list[int]) -> dict[int, 
 
 def _scheduled(instructions: Sequence[Instruction], window: list[int]) -> list[list[int]]:
     """Groups of one kind. What has the longest chain after it goes first, with any like it."""
+    if len(window) == 1:
+        return [window]
     users: dict[int, list[int]] = {index: [] for index in window}
     chains, waits = dict.fromkeys(window, 0), dict.fromkeys(window, 0)
     for index in reversed(window):

@@ -20,10 +20,11 @@ from aifsim.circuits.rows import Operand, Rows
 from aifsim.circuits.tape import LINE, Array, aligned
 
 ZERO, ONE = 0, 1  # the two fixed registers
+_ALL = slice(None)
 # Functions that give zero when these of their operands all are.
 _ZERO_FROM = {
-    **dict.fromkeys((codes.DIVIDE, codes.XLOGX), slice(1)),
-    **dict.fromkeys((codes.ADD, codes.SUBTRACT), slice(2)),
+    **dict.fromkeys((codes.DIVIDE, codes.XLOGX), slice(0, 1)),
+    **dict.fromkeys((codes.ADD, codes.SUBTRACT), slice(0, 2)),
     codes.WHERE: slice(1, 3),
 }
 
@@ -31,6 +32,10 @@ _ZERO_FROM = {
 def _broadcast(*arrays: Array) -> Sequence[Array]:
     shape = np.broadcast(*arrays).shape
     return [a if a.shape == shape else np.full(shape, a, a.dtype) for a in arrays]
+
+
+def _has_zero(array: Array) -> bool:
+    return bool(np.count_nonzero(array) < array.size)
 
 
 def _pairs(left: Array, right: Array | int) -> Array:
@@ -102,6 +107,18 @@ class Circuit:
             for size, start in zip(sizes, starts, strict=False)
         ]
 
+    def loaded_apart(self, part: Rows) -> Rows:
+        """`part`, which are some values of one argument, and 0s and 1s. The rest need not be read."""
+        if not len(read := part.ids[part.ids > ONE]):
+            return part
+        first, last = int(read.min()), int(read.max())
+        source = self._instructions[index := first >> SHIFT]
+        if source.code != codes.LOAD or last >> SHIFT != index:
+            return part
+        slot, start = source.layout.tolist()
+        own = self.instruction(codes.LOAD, last - first + 1, [slot, start + first % (1 << SHIFT)])
+        return Rows(self, np.where(part.ids > ONE, part.ids - first + own, part.ids))
+
     def rows(self, operand: Operand) -> Rows:
         """`operand` as values of this circuit. A number or an array becomes constants."""
         if isinstance(operand, Rows):
@@ -113,7 +130,7 @@ class Circuit:
         if np.count_nonzero(other := numbers != ids):
             cells = numbers[other]
 
-            def add(new: Array) -> Rows:
+            def add(new: Array | slice) -> Rows:
                 return self.emit(codes.CONSTANT, len(added := cells[new]), self.pooled(added))
 
             ids[other] = self._shared((codes.CONSTANT,), cells.view("V8").tolist(), add)
@@ -144,10 +161,12 @@ class Circuit:
             return self.emit(codes.MAP, len(chosen := triples[new]), function, chosen, merge=merge)
 
         if function == codes.COPY:  # it exists to give consecutive registers
-            return add(slice(None)).reshape(*shape)
+            return add(_ALL).reshape(*shape)
         result = np.zeros(len(triples), np.int64)
         # What is known to be zero stays so, which spares the work on a table's structural zeros.
-        left = triples[:, _ZERO_FROM[function]].any(axis=1) if function in _ZERO_FROM else ...
+        left: Any = _ALL
+        if (deciding := _ZERO_FROM.get(function)) and _has_zero(ids[deciding.start]):
+            left = triples[:, deciding].any(axis=1)
         triples = triples[left]
         result[left] = self._shared(
             (codes.MAP, function), triples.view("V24").ravel().tolist(), add
@@ -174,7 +193,7 @@ class Circuit:
         left, right = a.ids, b.ids if isinstance(b, Rows) else b.astype(np.float64, copy=False)
         ids = np.zeros(count, np.int64)
         kept = np.logical_and(left, right)  # neither is ZERO
-        if ring <= codes.GUARDED and np.count_nonzero(kept) < len(kept):
+        if ring <= codes.GUARDED and _has_zero(kept):
             owners, left, right = owners[kept], left[kept], right[kept]
         lengths = np.bincount(owners, minlength=count)
         computed = lengths > (0 if ring <= codes.GUARDED else -1)
@@ -195,8 +214,8 @@ class Circuit:
         ends = [16 * end for end in itertools.accumulate(lengths.tolist())]
         keys = [pairs[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
-        def add(new: Array) -> Rows:
-            terms, own = new.repeat(lengths), lengths[new]
+        def add(new: Array | slice) -> Rows:
+            terms, own = new if isinstance(new, slice) else new.repeat(lengths), lengths[new]
             cells: Any = right[terms]
             if pooled and np.count_nonzero(cells != cells[:1]):
                 cells = self.pooled(cells) + np.arange(len(cells))
@@ -208,14 +227,18 @@ class Circuit:
         return self._shared((codes.SUMS, ring, pooled), keys, add)
 
     def _shared(
-        self, kind: tuple[int, ...], keys: list[bytes], add: Callable[[Array], Rows]
+        self, kind: tuple[int, ...], keys: list[bytes], add: Callable[[Array | slice], Rows]
     ) -> Array:
-        """The register of each key's value. `add` computes those in a mask, which are new."""
+        """The register of each key's value. `add` computes those that it picks, which are new."""
         known = self._values.setdefault(kind, {})
         fresh: dict[bytes, int] = {}
         for row, key in enumerate(keys):
             if key not in known:
                 fresh.setdefault(key, row)
+        if fresh and len(fresh) == len(keys):
+            ids = add(_ALL).ids
+            known.update(zip(keys, ids.tolist(), strict=True))
+            return ids
         if fresh:
             new = np.zeros(len(keys), bool)
             new[list(fresh.values())] = True

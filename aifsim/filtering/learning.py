@@ -143,13 +143,13 @@ class Learner:
                 given = *_arrays(state), actions, batch.trial, readings, batch.clock, batch.last
                 own = self._inference.expected_counts
                 given += tuple(own(beliefs["posterior"], item.name) for item in self._counted)
-                new = self._perceive(*given, *joints)
+                new = self._perceive(*given, *joints, into=() if self._guarded else _arrays(state))
                 if self._guarded:
                     with idle_where(precise(beliefs["prior"])) as imprecise:
                         if imprecise:
                             logs = map(decoded, joints)
                             self._in_logs(*given, *logs, beliefs["prior"], *new, into=new)
-                _keep(state, new)
+                    _keep(state, new)
 
     def act(self, state: State, actions: Array, batch: Batch) -> None:
         """Counts the `actions` of the runs of `batch` towards the habits in `state`."""
@@ -193,13 +193,17 @@ class Learner:
         circuit, ids = numbers.circuit, numbers.ids.copy()
         for item, cells in counts.items():
             leaves, uncertain = item.table.leaves, ~item.novelty.always_zero
+            if not uncertain.any():
+                continue
             total = cells[uncertain].sum()
-            mean, means = cells[uncertain] / total[:, None], leaves.rows(numbers).ids
-            means[uncertain] = mean.ids
-            ids[leaves.span] = means.ravel()
+            mean = cells[uncertain] / total[:, None]
+            ids[leaves.span].reshape(leaves.shape)[uncertain] = mean.ids
             if self._novelty and item.kind in ("likelihood", "transition"):
-                novelty = circuit.dot(mean, digamma_gap(cells[uncertain])) - digamma_gap(total)
-                ids[item.novelty.span][uncertain] = novelty.ids
+                both = np.column_stack([cells.ids[uncertain], total.ids])
+                gaps = digamma_gap(Rows(circuit, both))
+                ids[item.novelty.span][uncertain] = (
+                    circuit.dot(mean, gaps[:, :-1]) - gaps[:, -1]
+                ).ids
         return [Rows(circuit, ids), *(circuit.join([*each.values()]) for each in (counts, origins))]
 
     def _compile_perceive(self, ring: Ring) -> tuple[Program, list[_Read]]:

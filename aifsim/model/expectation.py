@@ -1,6 +1,7 @@
 """Expectations over a decision tree whose parents are independent, as circuits."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from aifsim.circuits.tensors import Ring
 from aifsim.model.tree import Tree
 
 _SHORT_RUN = 8  # values; a longer run of them at either end comes from running totals
+
+
+class _Route(NamedTuple):
+    """Some edges of a tree, by the parent that they read and by their level."""
+
+    parents: list[tuple["_Groups", Array, Array]]  # its sets, its edges, and each edge's set
+    levels: list[tuple[Array, ...]]  # edges, their sources, the targets, and each edge's target
 
 
 class Expectation:
@@ -41,25 +49,35 @@ class Expectation:
         )
         self._groups = [_Groups(p.name, p.size, list(groups[p.name])) for p in tree.reads]
         self._rank = rank
+        # Each action and each sweep follows the same edges, so the routes are worked out once.
+        self._routes: dict[tuple[bytes, bool], _Route] = {}
 
-    def _chances(self, beliefs: Mapping[str, Rows], edges: Array, ring: Ring) -> Array:
-        """The register that holds the weight of each of `edges`, a mask."""
-        ids = np.zeros(len(edges), np.int64)
-        for rank in np.unique(self._parent[edges]).tolist():
-            groups, chosen = self._groups[rank], edges & (self._parent == rank)
-            ids[chosen] = groups.totals(beliefs[groups.name], ring).ids[self._group[chosen]]
-        return ids
+    def _route(self, edges: Array, down: bool) -> _Route:
+        """Along `edges`, a mask, from the root or from the leaves."""
+        if (key := (edges.tobytes(), down)) not in self._routes:
+            source, target = (self._above, self._below) if down else (self._below, self._above)
+            route, depths = _Route([], []), self._depth[target]
+            for rank in sorted({*self._parent[edges].tolist()}):
+                chosen = np.flatnonzero(edges & (self._parent == rank))
+                route.parents.append((self._groups[rank], chosen, self._group[chosen]))
+            for level in sorted({*depths[edges].tolist()}, reverse=not down):
+                chosen = np.flatnonzero(edges & (depths == level))
+                chosen = chosen[target[chosen].argsort(kind="stable")]
+                vertices = np.array(sorted({*target[chosen].tolist()}))
+                owners = vertices.searchsorted(target[chosen])
+                route.levels.append((chosen, source[chosen], vertices, owners))
+            self._routes[key] = route
+        return self._routes[key]
 
     def _spread(
-        self, circuit: Circuit, ids: Array, chances: Array, edges: Array, down: bool, ring: Ring
+        self, circuit: Circuit, ids: Array, beliefs: Mapping[str, Rows], route: _Route, ring: Ring
     ) -> None:
-        """Fills `ids` a level at a time, along `edges`, from the root or from the leaves."""
-        source, target = (self._above, self._below) if down else (self._below, self._above)
-        for level in np.unique(self._depth[target[edges]])[:: 1 if down else -1]:
-            chosen = np.flatnonzero(edges & (self._depth[target] == level))
-            chosen = chosen[np.argsort(target[chosen], kind="stable")]
-            vertices, owners = np.unique(target[chosen], return_inverse=True)
-            terms = Rows(circuit, ids[source[chosen]]), Rows(circuit, chances[chosen])
+        """Fills `ids` a level at a time, along `route`."""
+        chances = np.zeros(len(self._above), np.int64)
+        for groups, edges, sets in route.parents:
+            chances[edges] = groups.totals(beliefs[groups.name], ring).ids[sets]
+        for edges, sources, vertices, owners in route.levels:
+            terms = Rows(circuit, ids[sources]), Rows(circuit, chances[edges])
             ids[vertices] = circuit.sums(len(vertices), owners, *terms, ring).ids
 
     def _reach(
@@ -67,13 +85,12 @@ class Expectation:
     ) -> Array:
         ids = np.full(self._vertices, ZERO, np.int64)
         ids[self._root] = ONE
-        self._spread(circuit, ids, self._chances(beliefs, edges, ring), edges, True, ring)
+        self._spread(circuit, ids, beliefs, self._route(edges, True), ring)
         return ids
 
     def _worth(self, values: Rows, beliefs: Mapping[str, Rows], edges: Array) -> Array:
         ids = np.concatenate([np.full(self._nodes, ZERO), values.ids])
-        chances = self._chances(beliefs, edges, Ring.PLAIN)
-        self._spread(values.circuit, ids, chances, edges, False, Ring.PLAIN)
+        self._spread(values.circuit, ids, beliefs, self._route(edges, False), Ring.PLAIN)
         return ids
 
     def _closure(self, vertices: Array, source: Array, target: Array) -> Array:
@@ -117,6 +134,7 @@ class _Groups:
         self.name, self.count, self._size = name, len(groups), size
         self._owners = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
         self._members = np.concatenate(groups)
+        self._are_single = len(self._members) == len(groups)
         # "All but one" is common. Its total is a prefix plus a suffix: short, and unlike
         # 1 - p it keeps tiny probabilities.
         owners, terms = [], []
@@ -134,6 +152,8 @@ class _Groups:
 
     def totals(self, belief: Rows, ring: Ring) -> Rows:
         circuit, (owners, terms) = belief.circuit, self._short
+        if self._are_single and not ring.on_logs:
+            return belief[self._members]
         if (belief.ids <= ONE).all():
             owners, terms = self._owners, self._members
         elif terms.max() >= self._size:

@@ -98,7 +98,8 @@ class Quantity:
         if not self.varies:
             return self.value
         ids = numbers.ids[self.span].reshape(self.shape)
-        return Rows(numbers.circuit, np.where(self.zeros, ZERO, np.where(self.ones, ONE, ids)))
+        ids = np.where(self.zeros, ZERO, np.where(self.ones, ONE, ids))
+        return numbers.circuit.loaded_apart(Rows(numbers.circuit, ids))
 
     def rows(self, numbers: Rows) -> Rows:
         """Its values from a circuit's input `numbers`, as `Rows` even if it never varies."""

@@ -42,6 +42,20 @@ class Outcomes:
         return base, columns, leaves, excess[columns, leaves]
 
     @functools.cached_property
+    def _terms(self) -> tuple[Array | None, Array, Array, Array]:
+        """`_sparse` as sums by column, in which the leaf -1 stands for the least entries' mean.
+
+        Those are None if they are all equal, since the weights sum to 1.
+        """
+        (base, columns, leaves, excess), size = self._sparse, self.values.shape[1]
+        equal = (base == base[0]).all()
+        owners = np.concatenate([columns, np.arange(size)])
+        order = owners.argsort(kind="stable")
+        leaves = np.concatenate([leaves, [-1] * size])
+        factors = np.concatenate([excess, [base[0] if equal else 1.0] * size])
+        return None if equal else base, owners[order], leaves[order], factors[order]
+
+    @functools.cached_property
     def _is_dense(self) -> bool:
         if is_sparse(self.values):
             return False
@@ -65,17 +79,9 @@ class Outcomes:
             return contract(*pair, "v", ring).rows()
         if isinstance(self.values, Rows):
             return circuit.dot(self.values.transpose(), weights, ring)
-        base, columns, leaves, excess = self._sparse
-        if (base == base[0]).all():  # the weights sum to 1
-            shared, factor = circuit.rows(1.0), base[0]
-        else:
-            shared, factor = circuit.dot(weights, base, ring), 1.0
-        owners = np.concatenate([columns, np.arange(size)])
-        order = np.argsort(owners, kind="stable")
-        terms = circuit.join([weights[leaves], shared.broadcast([size])])[order]
-        return circuit.sums(
-            size, owners[order], terms, np.append(excess, np.full(size, factor))[order], ring
-        )
+        base, owners, leaves, factors = self._terms
+        shared = 1.0 if base is None else circuit.dot(weights, base, ring)
+        return circuit.sums(size, owners, circuit.join([weights, shared])[leaves], factors, ring)
 
     def under(
         self, beliefs: Mapping[str, Rows], weights: Callable[[], Rows], late: Collection[str]

@@ -163,7 +163,7 @@ def scenario_groups(
                 trials = gathered.histories.get("trial")
                 lived = trials is None or trials[0, : gathered.ticks] >= 0
                 cells = own_readings(model.variables[name], cells, lived)
-            cells = np.moveaxis(cells, (-1, -2), (0, 1))
+            cells = cells.transpose(-1, -2, *range(cells.ndim - 2))
             variable = (
                 (("tick", *dims), cells[0])
                 if key in gathered.shared
@@ -249,12 +249,21 @@ def provenance(spec: Spec, seed: int) -> dict[str, Any]:
     )
 
 
+def _attach(node: xarray.DataTree, children: Mapping[str, Mapping[str, xarray.Dataset]]) -> None:
+    """Each child has its groups by path. `DataTree.from_dict` would copy each of them twice."""
+    node.children = {name: xarray.DataTree(groups.get("")) for name, groups in children.items()}
+    for name, groups in children.items():
+        below: dict[str, dict[str, xarray.Dataset]] = {}
+        for path in sorted(filter(None, groups), key=lambda path: path.count("/")):
+            first, _, rest = path.partition("/")
+            below.setdefault(first, {})[rest] = groups[path]
+        if below:
+            _attach(node.children[name], below)
+
+
 def assemble(
     scenarios: Mapping[str, Mapping[str, xarray.Dataset]], attributes: Mapping[str, Any]
 ) -> xarray.DataTree:
-    nodes = {
-        f"/{name}/{path}": data
-        for name, groups in scenarios.items()
-        for path, data in groups.items()
-    }
-    return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=attributes), **nodes})
+    root = xarray.DataTree(xarray.Dataset(attrs=attributes))
+    _attach(root, scenarios)
+    return root

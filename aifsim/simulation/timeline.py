@@ -57,7 +57,7 @@ class Timeline:
         seed: int | None = None,
         numbers: Array | None = None,
     ) -> None:
-        self._numbers = numbers
+        self._own_numbers = numbers
         self._scenario, self._runs, self._endless = scenario, runs, endless
         self._seed = scenario.settings.seed if seed is None else seed
         model = scenario.over_time
@@ -75,7 +75,9 @@ class Timeline:
         scenario, runs = self._scenario, self._runs
         times = self.tick, self.clock, self.trial, self.last, self.until, self._unanswered
         stream, record = Stream(self._seed, role, runs), frozenset(scenario.settings.record)
-        numbers = scenario.numbers.array(runs) if self._numbers is None else self._numbers.copy()
+        numbers = (
+            scenario.numbers.array(runs) if self._own_numbers is None else self._own_numbers.copy()
+        )
         return Batch(runs, numbers, *times, self.applied, stream, record, self._alike)
 
     def mark_endings(self, outcome: Outcome) -> Array:
