@@ -124,7 +124,7 @@ CALLS: dict[str, dict[str, Call]] = {
         "`convert`, from pomdpx": lambda given: aifsim.convert(
             given.pomdpx, given.folder / "out.toml"
         ),
-        "`solve`, to a gap of 1": lambda given: aifsim.solve(given.maze, gap=1),
+        "`solve`": lambda given: aifsim.solve(given.maze),
         "`infer`, stationary": lambda given: aifsim.infer(
             given.pomdp, task="stationary", actions={"action": 1}
         ),

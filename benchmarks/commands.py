@@ -52,7 +52,7 @@ COMMANDS: dict[str, dict[str, Command]] = {
         "convert": lambda given: ("convert", given.network_file(), given.folder / "out.toml"),
     },
     "states": {
-        "solve --gap 1": lambda given: ("solve", given.maze, "--gap=1"),
+        "solve": lambda given: ("solve", given.maze),
         "convert, pomdpx": lambda given: ("convert", given.pomdpx, given.folder / "out.toml"),
     },
     "levels": {"convert, mat": lambda given: ("convert", given.mat, given.folder / "out.toml")},

@@ -245,3 +245,20 @@ def test_stored_specs_and_results_open_whole():
         for path, cells in arrays(results).items():
             close(again[path], cells)
     close(aifsim.run(stored / "gaussian.toml")["main/beliefs/cov"][0], [[0.5]])
+
+
+def test_scenarios_share_a_model_only_where_it_is_the_same():
+    bit = {"values": "labels", "table": ["p", "rest"]}
+    scenarios = {
+        "first": {},
+        "longer": {"run": {"runs": 2}},
+        "likelier": {"parameters": {"p": 0.75}},
+        "texts": {"parameters": {"labels": ["0", "1"]}},
+    }
+    document = {"parameters": {"p": 0.25, "labels": [0, 1]}, "modalities": {"bit": bit}}
+    loaded = aifsim.load(document | {"scenarios": scenarios})
+    first, longer, likelier, texts = (each.model for each in loaded.scenarios.values())
+    assert longer.tables is first.tables and longer.numbers is not first.numbers
+    assert likelier.likelihood["bit"][0] == 0.75 and texts.variables["bit"].labels == ("0", "1")
+    with pytest.raises(aifsim.SpecError, match="labels are all strings or all integers"):
+        loaded.with_overrides({"parameters.labels": [False, True]})

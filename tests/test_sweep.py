@@ -80,6 +80,15 @@ def test_points_that_were_run_together_resume_in_any_sweep_that_has_them(tmp_pat
     )
 
 
+@pytest.mark.parametrize("noises", [[0.2, 0.1, 0.0, 0.3], [0.0]])
+def test_an_error_in_a_run_names_its_point(noises):
+    sensor = {"values": [0, 1], "table": ["1 - noise", "noise"]}
+    world = {"model": {"modalities": {"bit": {"table": [0.5, 0.5]}}}}
+    document = {"parameters": {"noise": 0.5}, "modalities": {"bit": sensor}, "environment": world}
+    with pytest.raises(aifsim.ImpossibleError, match=r"of run 0.* is parameters.noise = 0.0\.$"):
+        aifsim.sweep(document, {"parameters.noise": noises})
+
+
 def test_the_command_resumes_after_a_kill(tmp_path):
     arguments = [
         "sweep",

@@ -108,7 +108,7 @@ class Circuit:
         ]
 
     def loaded_apart(self, part: Rows) -> Rows:
-        """`part`, which are some values of one argument, and 0s and 1s. The rest need not be read."""
+        """The same values as `part`. If they are from one argument, no more of that is read."""
         if not len(read := part.ids[part.ids > ONE]):
             return part
         first, last = int(read.min()), int(read.max())

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,22 +115,27 @@ class Build:
         if scenario.settings.runs * simulator.ticks * footprint * cells > _MOST_WORK:
             fix(max(traced, key=lambda each: each.rows.ids.size))
 
-    def run(self, points: Sequence[Sequence[Any]], jobs: int | None) -> list[dict[str, Array]]:
+    def run(self, points: Mapping[str, Sequence[Any]], jobs: int | None) -> list[dict[str, Array]]:
         """Each run's metrics by "SCENARIO/METRIC", at each of `points`, which share their seed.
 
-        A point has a value for each key.
+        A point has its name for errors, and a value for each key.
         """
         self.build()
-        if not self._keys:
-            return self._metrics(points, jobs)
-        if not self.fixed:
+        if self._keys and not self.fixed:
             with contextlib.suppress(Error):  # the point's own build words any error
-                metrics = self._metrics(points, jobs)
+                metrics = self._metrics([*points.values()], jobs)
                 if not self.fixed:  # a plugin may first read a number as a constant while it runs
                     return metrics
         if len(points) > 1:
-            return [self.run([values], jobs)[0] for values in points]
-        return Build(self._read(points[0]), self._names, ()).run([()], jobs)
+            return [self.run({name: values}, jobs)[0] for name, values in points.items()]
+        ((name, values),) = points.items()
+        try:
+            own = Build(self._read(values), self._names, ()) if self._keys else self
+            own.build()
+            return own._metrics([()], jobs)
+        except Error as error:
+            kind = next(each for each in type(error).__mro__ if each.__module__ == Error.__module__)
+            raise kind(f"{error} The sweep's point is {name}.") from error.__cause__
 
     def _metrics(self, points: Sequence[Sequence[Any]], jobs: int | None) -> list[dict[str, Array]]:
         metrics: list[dict[str, Array]] = [{} for _ in points]

@@ -16,6 +16,7 @@ from aifsim.parallel.portable import PortableSpec
 from aifsim.simulation.building import SEED, Build, with_values
 from aifsim.simulation.simulator import Simulator
 from aifsim.simulation.sizing import METRICS_BYTES
+from aifsim.spec.entries import describe
 from aifsim.spec.loading import Spec
 from aifsim.wording import memory
 
@@ -38,9 +39,9 @@ class Group:
         return _kept_group if self.digest else Group, (self.names, self.keys, self.digest)
 
     def run(
-        self, load: Callable[[], Spec], points: Sequence[Sequence[Any]], jobs: int | None
+        self, load: Callable[[], Spec], points: Mapping[str, Sequence[Any]], jobs: int | None
     ) -> list[dict[str, Array]]:
-        """The metrics for each of these values of the keys. `load` gives the spec at any point."""
+        """As `Build.run`. `load` gives the spec at any of the group's points."""
         with self._lock:
             build = self.idle.pop() if self.idle else Build(load(), self.names, self.keys)
             build.build()
@@ -94,6 +95,10 @@ class Grid:
         A job has as many points as fill a batch, if that leaves the `fewest` jobs.
         """
         alike = defaultdict(list)
+        names = {
+            key: ", ".join(f"{name} = {describe(value)}" for name, value in point.items())
+            for key, point in zip(self.hashes, self._points, strict=True)
+        }
         for key, (group, _, values) in self._placed.items():
             if key not in done:
                 alike[group, dict(zip(group.keys, values, strict=True)).get(SEED)].append(key)
@@ -105,7 +110,7 @@ class Grid:
         for (group, _), keys in alike.items():
             for start in range(0, len(keys), size):
                 part = tuple(keys[start : start + size])
-                points = [self._placed[key][2] for key in part]
+                points = {names[key]: self._placed[key][2] for key in part}
                 work[part] = group.run, self._placed[part[0]][1], points
                 group.left += 1
         return work

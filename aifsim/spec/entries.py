@@ -107,7 +107,9 @@ class Entry:
 
     def table(self, known: Collection[str] | None = None) -> dict[str, Entry]:
         """A table's entries; none if it is absent. A key that is not `known` is an error."""
-        values = {} if self.value is None else self._expect(dict)
+        if self.value is None:
+            return {}
+        values = self._expect(dict)
         for key in values:
             if known is not None and key not in known:
                 raise self[key].error(f"unknown key. {suggest(key, known)}")

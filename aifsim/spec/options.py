@@ -62,7 +62,7 @@ def read_options(
     `plugins` reads an option that is itself a plugin, given the base class of its role.
     """
     fields = option_fields(options)  # type: ignore[arg-type]
-    entry.table([*fields, *besides])
+    given = entry.table([*fields, *besides])
     values = {}
     for key, field in fields.items():
         if plugins and (role := plugin_role(field.type)):
@@ -70,7 +70,7 @@ def read_options(
             values[field.alias] = None if optional else plugins(role, entry[key])
         elif field.type is Varying:
             values[field.alias] = _varying(entry[key], numbers)
-        elif entry[key] or field.default is attrs.NOTHING:
+        elif given.get(key) or field.default is attrs.NOTHING:
             if plugins and field.type is not Quantity:
                 fix(entry[key].value)  # the plugin may be given it raw
             values[field.alias] = value = _read(field.type or Any, entry[key], numbers)

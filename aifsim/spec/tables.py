@@ -38,7 +38,7 @@ def read_tree(
     compiler = Compiler(entry["rules"], variable, parents)
     rules: list[tuple[Expression | None, Answer]] = []
     for rule in entry["rules"].items():
-        rule.table(("when", *(("depends_on", "table") if rule.table().get("table") else ("then",))))
+        rule.table(("when", *(("depends_on", "table") if rule["table"] else ("then",))))
         if rules and rules[-1][0] is None:
             raise rule.error("this rule is never reached: the one before it has no `when`.")
         when = rule["when"].expression() if rule["when"] else None
