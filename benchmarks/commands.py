@@ -66,6 +66,7 @@ COMMANDS: dict[str, dict[str, Command]] = {
         "infer": lambda given: ("infer", UMBRELLA, given.days, "--task=smooth"),
         "infer --task learn, numbers": lambda given: (
             *("infer", given.regimes, given.measurements, "--task=learn", "--iterations=10"),
+            *("--out", given.folder / "out.toml"),
         ),
         "infer --json": lambda given: ("infer", UMBRELLA, given.days, "--json"),
         "infer --csv, Gaussian": lambda given: (

@@ -251,7 +251,7 @@ def test_scenarios_share_a_model_only_where_it_is_the_same():
     bit = {"values": "labels", "table": ["p", "rest"]}
     scenarios = {
         "first": {},
-        "longer": {"run": {"runs": 2}},
+        "longer": {"run": {"ticks": 200}, "metrics": {"end": {"use": "total", "of": "tick > 149"}}},
         "likelier": {"parameters": {"p": 0.75}},
         "texts": {"parameters": {"labels": ["0", "1"]}},
     }
@@ -259,6 +259,7 @@ def test_scenarios_share_a_model_only_where_it_is_the_same():
     loaded = aifsim.load(document | {"scenarios": scenarios})
     first, longer, likelier, texts = (each.model for each in loaded.scenarios.values())
     assert longer.tables is first.tables and longer.numbers is not first.numbers
+    assert aifsim.run(loaded, "longer", runs=2)["longer/metrics/end"].values.tolist() == [50, 50]
     assert likelier.likelihood["bit"][0] == 0.75 and texts.variables["bit"].labels == ("0", "1")
     with pytest.raises(aifsim.SpecError, match="labels are all strings or all integers"):
         loaded.with_overrides({"parameters.labels": [False, True]})

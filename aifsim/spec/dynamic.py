@@ -238,7 +238,10 @@ def require_likelihoods(model: Model, spec: Entry, user: str) -> None:
             )
 
 
-def _with_clocks(scope: Scope, timing: Timing) -> Scope:
+def with_clocks(scope: Scope, timing: Timing) -> Scope:
+    """With the `trial` and `tick` of `timing`, in place of any that it has."""
+    others = {name: each for name, each in scope.variables.items() if each.role != "clock"}
+    scope = attrs.evolve(scope, variables=others)
     clocks = {
         name: Variable(name, tuple(range(count)), "clock")
         for name, count in (("trial", timing.trials), ("tick", timing.ticks))
@@ -254,7 +257,7 @@ def read_model(
     declared, scope = declare(spec, SECTIONS)
     if not declared:
         raise spec.error("the spec has no variables. Add [factors.NAME] or [modalities.NAME].")
-    timed = _with_clocks(scope, timing)
+    timed = with_clocks(scope, timing)
     controls, factors, modalities = (
         tuple(item.variable for item in declared.values() if item.variable.role == role)
         for role, _ in SECTIONS.values()

@@ -6,6 +6,7 @@ import attrs
 
 from aifsim.model.dynamic import Model, Timing
 from aifsim.model.numbers import Numbers
+from aifsim.spec.dynamic import with_clocks
 from aifsim.spec.entries import Entry
 from aifsim.spec.expressions import Scope
 from aifsim.spec.kinds import Kind
@@ -39,8 +40,9 @@ class KnownModels:
     def read(self, kind: Kind, spec: Entry, timing: Timing, numbers: Numbers) -> tuple[Any, Scope]:
         sections = [spec[name].value for name in kind.model_sections]
         for known in self._known:
-            if known.model.timing == timing and _same(known.sections, sections):
-                return attrs.evolve(known.model, numbers=numbers), known.scope
+            if _same(known.sections, sections):
+                shared = attrs.evolve(known.model, timing=timing, numbers=numbers)
+                return shared, with_clocks(known.scope, timing)
         size = numbers.size
         model, scope = kind.read(spec, timing, numbers, False)
         # Varying quantities and quadratures belong to one scenario's `numbers`.
