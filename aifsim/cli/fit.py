@@ -49,7 +49,8 @@ def fit(
         list[str] | None,
         Option(
             metavar="NAME=COLUMN",
-            help="Let a group's parameter depend on a column, or on several as A,B; repeatable.",
+            help="Let a group's parameter depend on a column, or on several as A,B; repeatable. "
+            "A:VALUE sets the baseline.",
         ),
     ] = None,
     subjects: Annotated[

@@ -12,7 +12,7 @@ from aifsim.circuits.rows import Rows
 from aifsim.circuits.tape import Array
 from aifsim.errors import DataError
 from aifsim.model.readings import LARGEST, Reading, SoftReading, SoftRule, as_weights
-from aifsim.model.variables import Label, Variable
+from aifsim.model.variables import Label, Variable, plain
 from aifsim.wording import suggest
 
 
@@ -25,12 +25,29 @@ class UnweightedError(DataError):
 
 
 def _number(name: str, reading: object) -> float:
+    reading = plain(reading)
     if not isinstance(reading, float | Real) or not abs(reading) <= LARGEST:  # type: ignore[operator]
         mend = " For a missing reading, give None." * (
             isinstance(reading, Real) and reading != reading
         )
         raise DataError(f"{name} takes a finite number, not {reading!r:.60}.{mend}")
     return float(reading)
+
+
+def _index(variable: Variable, given: object, takes_weights: bool) -> int:
+    """The index of a label that a program has `given`. A flag is 0 or 1, or false or true."""
+    index = variable.find(given)
+    if index is None:
+        given = plain(given)
+        flag = (int(given), str(given).lower()) if isinstance(given, bool) else ()
+        index = next((k for k in map(variable.find, (given, *flag)) if k is not None), None)
+    if index is None:
+        message = variable.unknown(given)
+        if takes_weights and isinstance(given, float | list | tuple | np.ndarray):
+            example = dict(zip(variable.labels, (0.7, 0.3), strict=False))
+            message += f" Give a classifier's scores by label, as in {example}."
+        raise DataError(message)
+    return index
 
 
 def spans(variables: Iterable[Variable]) -> dict[str, slice]:
@@ -125,10 +142,8 @@ class Encoding:
                 column[self.weight_spans[name], 0] = cells
                 if np.count_nonzero(cells) == 1:
                     column[rows[name], 0] = cells.argmax()
-            elif (index := variable.find(label)) is None:
-                raise DataError(variable.unknown(label))
             else:
-                column[rows[name], 0] = index
+                column[rows[name], 0] = _index(variable, label, takes_weights=is_reading)
         return column
 
     def decode(self, actions: Array) -> dict[str, Label]:

@@ -16,6 +16,12 @@ Label: TypeAlias = str | int
 Role: TypeAlias = Literal["control", "factor", "modality", "variable", "clock"]
 
 
+def plain(reading: object) -> object:
+    """A NumPy scalar, or an array of one cell, as Python's own. A float32 cannot hold a limit."""
+    is_cell = isinstance(reading, np.generic | np.ndarray) and reading.size == 1
+    return reading.item() if is_cell else reading  # type: ignore[attr-defined]
+
+
 @attrs.frozen(slots=False, cache_hash=True)
 class Variable:
     """A variable, with its `name`, its `labels` in order, and its `role` in the model."""
@@ -55,6 +61,7 @@ class Variable:
         for label, weight in given.items():
             if (index := self.find(label)) is None:
                 raise DataError(self.unknown(label))
+            weight = plain(weight)
             if not isinstance(weight, float | Real) or not 0 <= weight <= 1e300:  # type: ignore[operator]
                 raise DataError(
                     f"the weight of {self.name} = {label!r} is {weight!r:.60}. Make it a finite "
