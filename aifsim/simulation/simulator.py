@@ -164,7 +164,9 @@ class Simulator:
                     raise _TooWideError
                 grown.check_memory(len(runs))
             # Fresh memory is slow, so a thread's next batch writes over this one's traces.
-            if name not in spare or spare[name].shape != shape or shape[2] == 1:
+            # Only a tape is sure to write every tick.
+            fits = name in spare and spare[name].shape == shape and shape[2] > 1
+            if not (fits and self.sizing.replayed):
                 spare[name] = np.zeros(shape, dtype)
             return spare[name]
 
