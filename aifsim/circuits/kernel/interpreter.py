@@ -39,10 +39,11 @@ def _load(array: Any, rows: int, lane: int, registers: Any, out: int, width: int
         for row in range(rows):
             _set(registers, out + row, filled(width, load(cells, row * stride, 1)))
     elif width > 1 and first + width > lanes:
+        wrapped = first
         for k in range(width):
-            wrapped = (first + k) % lanes
             for row in range(rows):
                 registers[(out + row) * width + k] = load(cells, row * stride + wrapped, 1)
+            wrapped = wrapped + 1 if wrapped + 1 < lanes else 0
     elif cells.item == "float64" and rows > codes.WIDE and stride == width and lanes == width:
         copy_cells(registers, out * width, cells, 0, rows * width)
     else:
