@@ -23,6 +23,7 @@ LOG_PLUS = 3
 
 WIDE = 16  # lanes that a circuit runs side by side
 WIDEST = 64  # and that a small one does, whose time would otherwise go on taking up instructions
+NARROW = 8  # and that any does, where no more are left
 STRIP = 4  # cells that a contraction with one lane runs side by side, where WIDE are too many
 TINY = 1e-300  # the least probability that a possible value keeps
 SLOT = 4  # integers that describe an array: address, row stride, lanes, holds integers

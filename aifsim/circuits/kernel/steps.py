@@ -35,6 +35,9 @@ def _circuit(steps: Any, at: int, registers: Any) -> None:
         if lanes - lane >= codes.WIDEST and steps[at + 6] == codes.WIDEST:
             run_block(code, length, pool, registers, steps, at + 7, lane, codes.WIDEST)
             lane += codes.WIDEST
+        elif lanes - lane >= fewest and lanes - lane <= codes.NARROW:
+            run_block(code, length, pool, registers, steps, at + 7, lane, codes.NARROW)
+            lane += codes.NARROW
         elif lanes - lane >= fewest:
             run_block(code, length, pool, registers, steps, at + 7, lane, codes.WIDE)
             lane += codes.WIDE
