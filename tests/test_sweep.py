@@ -62,6 +62,33 @@ def test_it_resumes_but_never_from_another_spec_or_data_file(tmp_path):
     assert interrupted(spec("roomba", changes), out, 0) == 0
 
 
+def test_points_that_were_run_together_resume_in_any_sweep_that_has_them(tmp_path):
+    def sweep(values, **options):
+        grid = {"parameters.misread": values}
+        return aifsim.sweep(spec("roomba", SMALL), grid, "exact", jobs=1, **options)
+
+    values, out, shares = [k / 50 for k in range(1, 13)], tmp_path / "grid.nc", []
+    with pytest.raises(KeyboardInterrupt):
+        sweep(values, out=out, progress=meanwhile(list, 0.5, stop=True))
+    assert len(list(tmp_path.rglob("*.npz"))) == 2
+    resumed = sweep(values[2:], out=out, progress=lambda task, share: shares.append(share))
+    assert shares[0] == 0.4
+    close(
+        resumed["exact/metrics/tracking.room"],
+        sweep(values[2:])["exact/metrics/tracking.room"].values,
+        0,
+    )
+
+
+@pytest.mark.parametrize("noises", [[0.2, 0.1, 0.0, 0.3], [0.0]])
+def test_an_error_in_a_run_names_its_point(noises):
+    sensor = {"values": [0, 1], "table": ["1 - noise", "noise"]}
+    world = {"model": {"modalities": {"bit": {"table": [0.5, 0.5]}}}}
+    document = {"parameters": {"noise": 0.5}, "modalities": {"bit": sensor}, "environment": world}
+    with pytest.raises(aifsim.ImpossibleError, match=r"of run 0.* is parameters.noise = 0.0\.$"):
+        aifsim.sweep(document, {"parameters.noise": noises})
+
+
 def test_the_command_resumes_after_a_kill(tmp_path):
     arguments = [
         "sweep",
