@@ -1,5 +1,8 @@
 """Circuits and contractions against NumPy."""
 
+import os
+import subprocess
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -11,6 +14,8 @@ from aifsim import Circuit
 from aifsim.circuits.matrices import exact_product
 from aifsim.toolkit import Elimination, Ring, Rounding, Sources, Stream, Tensor, absorb, contract
 from support import close, seeds
+
+LANES = 64 + 16 + 7  # a block of each width
 
 
 def test_exp_and_log_are_accurate_over_the_whole_range():
@@ -54,7 +59,7 @@ def test_contraction_equals_numpy_and_is_the_same_in_any_batch(ring, seed):
     scopes = ["".join(random.permutation(list(sizes))[: random.integers(low, 5)]) for low in (2, 0)]
     union = sorted(set("".join(scopes)))
     keep = [dim for dim in union if random.random() < 0.6]
-    cells = [random.random((*(sizes[d] for d in scope), 19)) for scope in scopes]
+    cells = [random.random((*(sizes[d] for d in scope), LANES)) for scope in scopes]
     cells[1] *= random.random(cells[1].shape) < random.choice([0.3, 1])
     if constant := random.random() < 0.5:
         cells[1][...] = cells[1][..., :1]
@@ -67,13 +72,27 @@ def test_contraction_equals_numpy_and_is_the_same_in_any_batch(ring, seed):
         for p, s in zip([parts[0], cells[1][..., 0] if constant else parts[1]], scopes, strict=True)
     ]
     program = circuit.compile([contract(*tensors, keep, ring).rows(keep)])
-    (result,) = program(*(array.reshape(-1, 19) for array in cells))
+    (result,) = program(*(array.reshape(-1, LANES) for array in cells))
     np.testing.assert_allclose(
-        np.exp(result) if ring.on_logs else result, expected.reshape(-1, 19), rtol=1e-12
+        np.exp(result) if ring.on_logs else result, expected.reshape(-1, LANES), rtol=1e-12
     )
-    assert np.array_equal(
-        program(*(array.reshape(-1, 19)[:, 7:8] for array in cells))[0], result[:, 7:8]
+    for lane in (7, 70, 85):
+        alone = program(*(array.reshape(-1, LANES)[:, [lane]] for array in cells))
+        assert np.array_equal(alone[0], result[:, [lane]])
+
+
+def test_the_bounds_check_stops_a_kernel_that_overruns():
+    script = (
+        "import numpy, aifsim\n"
+        "x = aifsim.Circuit().input(50)\n"
+        "program = x.circuit.compile(x.exp())\n"
+        "print(program(numpy.zeros((50, 1)))[0].sum(), flush=True)\n"
+        "program.registers = 10\n"
+        "program(numpy.zeros((50, 1)))"
     )
+    checked = os.environ | {"AIFSIM_BOUNDSCHECK": "1"}
+    done = subprocess.run([sys.executable, "-c", script], env=checked, capture_output=True)
+    assert float(done.stdout) == 50 and done.returncode
 
 
 def test_a_long_product_is_rescaled():
