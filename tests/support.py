@@ -35,11 +35,11 @@ def fault(name, overrides=None):
     return aifsim.load(FAULTS / f"{name}.toml", overrides)
 
 
-def command(*arguments, **options):
-    """In a process of its own."""
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
-    )
+def command(*arguments, ulimit="", **options):
+    """In a process of its own. A shell sets any `ulimit`, since JAX objects to a fork in Python."""
+    limited = ["sh", "-c", f'ulimit {ulimit} && exec "$@"', "sh"] * bool(ulimit)
+    typed = [*limited, *COMMAND, *map(str, arguments)]
+    return subprocess.run(typed, capture_output=True, text=True, timeout=200, **options)
 
 
 def output(*arguments):

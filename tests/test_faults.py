@@ -76,7 +76,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, option, name):
         5,
         option,
         tmp_path / name,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        ulimit="-f 100",
     )
     assert (
         done.returncode == 2

@@ -19,10 +19,8 @@ NEVER = "{when='room * person < 0', then='moving'},"
 
 
 def refusal(*arguments):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (2 * 2**30, 2 * 2**30))
-
-    done = command(*arguments, preexec_fn=cap, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+    one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    done = command(*arguments, ulimit=f"-v {2 * 2**20}", env=one_thread)
     assert done.returncode == 2 and "Traceback" not in done.stderr and not done.stdout
     return done.stderr
 
