@@ -234,3 +234,10 @@ def test_a_replay_keeps_the_weights_and_a_fit_uses_them(tmp_path):
     chances = aifsim.replay(best, path)["main/decisions/move"].values[0, range(4), [0, 1, 0, 0]]
     close(np.log(chances).sum(), fitted["log_likelihood"], 1e-7)
     assert aifsim.plot.timeline(results).axes
+
+
+@pytest.mark.parametrize(("cell", "message"), [(1e200, "past the limit"), (np.inf, "not a finite")])
+def test_a_number_too_large_to_square_names_its_row(cell, message):
+    frame = pandas.DataFrame({"x": [0.0, np.nan, -cell]})
+    with pytest.raises(aifsim.DataError, match=f"row 2, column x: .*{message}"):
+        aifsim.infer(sensor(mean=0, sd=1), frame)

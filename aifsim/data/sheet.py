@@ -268,7 +268,7 @@ class Sheet:
                 codes, found = self.values(name)
                 numbers = [np.nan if none else np.inf if n is None else n for _, n, none in found]
                 values[...] = np.array(numbers)[codes]
-            if np.fmax.reduce(values) > largest or np.fmin.reduce(values) < -largest:
+            if _exceeds(values, largest):
                 row, (codes, texts) = int(np.argmax(np.abs(values) > largest)), self.distinct(name)
                 text = texts[codes[row]]
                 cause = f"{text!r} is not a finite number. Write it like 1234.5."
@@ -276,6 +276,12 @@ class Sheet:
                     cause = f"{values[row]:g} is past the limit of ±{largest:g}."
                 raise self.error(row, name, f"{cause} {_advice(text)}")
         return table
+
+
+def _exceeds(values: Array, largest: float) -> bool:
+    """Whether any is past ±`largest`. One quick sum of squares usually shows that none is."""
+    length = np.sqrt(np.einsum("i,i", values, values))  # BLAS would leave its threads spinning
+    return not length <= largest and bool((np.abs(values) > largest).any())
 
 
 def _advice(text: str) -> str:

@@ -88,7 +88,7 @@ class Exact:
             start,
             np.full(states, 0.0 if ring.on_logs else 1 / states),
             # A pass that has lost digits is redone in logs, and so need not be tried again.
-            lambda a, b: _agreement(ring)(a, b) | (ring == Ring.GUARDED and np.isnan(logs.min())),
+            lambda a, b: np.array(_agreement(ring)(a, b).all() or np.isnan(logs.min())),
             inputs,
             [logs, kept[1:], rows],
         )
@@ -99,10 +99,11 @@ class Exact:
     ) -> tuple[Ring, Array, Array, Array]:
         """With probabilities, and again with logs if any came near to underflow."""
         logs, kept, rows = self._forward(data, ring := Ring.GUARDED, joints, marginals)
-        if math.isnan(logs.min()):
+        if math.isnan(total := logs.sum()):
             del kept
             logs, kept, rows = self._forward(data, ring := Ring.LOG_PLUS, joints, marginals)
-        self._refuse_impossible(data, logs)
+        if not total > -math.inf:
+            self._refuse_impossible(data, logs)
         return ring, logs, kept, rows
 
     def _refuse_impossible(self, data: Recording, logs: Array) -> None:
@@ -173,9 +174,10 @@ class Exact:
         return logs, added_up(program, inputs, blanks, block)
 
     def likeliest(self, data: Recording) -> Passed:
-        """Viterbi. Its log evidence adds up to the log probability of the path and the readings."""
+        """Viterbi. Its one log evidence is the log probability of the path and the readings."""
         logs, best, _ = self._forward(data, Ring.MAX_PLUS, True, False)
-        self._refuse_impossible(data, logs)
+        if (total := logs.sum(keepdims=True))[0] == -math.inf:
+            self._refuse_impossible(data, logs)
         resets, none = len(data.starts) > 1, np.full(len(self.model.factors), -1.0)
         path = np.empty((len(data), len(none)), np.int32)
         if len(none):
@@ -189,7 +191,7 @@ class Exact:
                 [path],
                 reverse=True,
             )
-        return Passed(logs, path)
+        return Passed(total, path)
 
     def transition_matrix(self, action: Array) -> Array:
         """(next joint state, joint state) under one action."""

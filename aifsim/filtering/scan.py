@@ -31,39 +31,50 @@ class _Pass:
 
 
 class _Lanes:
-    """Some stretches, `length` ticks apart, stepped by one thread."""
+    """Some stretches that one thread steps, `length` ticks apart and the first at `position`.
 
-    def __init__(self, work: _Pass, state: Array, position: int, length: int) -> None:
+    Each has `overlap` more ticks. They go a block at a time where they can, and else one by one.
+    """
+
+    def __init__(self, work: _Pass, state: Array, position: int, length: int, overlap: int) -> None:
         self._work, self.state, self._position, self._length = work, state, position, length
         self.registers = work.program.registers * -(-state.shape[1] // codes.WIDE)  # of a tick
+        widest = max(series.shape[1] for series in (*work.inputs, *work.outputs))
+        most = _STAGED_TICKS * all(series.flags.c_contiguous for series in work.outputs)
+        self._block = max(1, min(most, _STAGED_CELLS // max(widest, 1), length // 64))
+        self._ticks, self._done, self._overlap = length + overlap, 0, overlap
+        self._tapes: dict[int, tuple[Tape, Array]] = {}  # with its counter, by the size of a block
 
-    def _view(self, series: Array, block: int, blocks: int) -> Array:
-        """(cell of a block of ticks, block, lane), from the present position on."""
-        reverse, tick_bytes = self._work.reverse, series.strides[0]
-        first = len(series) - self._position - block if reverse else self._position
+    def _view(self, series: Array, block: int) -> Array:
+        """(cell of a block of ticks, block, lane). One block ends where the overlap does."""
+        reverse, tick_bytes, odd = self._work.reverse, series.strides[0], self._overlap % block
+        first = len(series) - self._position - odd - block if reverse else self._position + odd
         step = -tick_bytes if reverse else tick_bytes
-        shape = block * series.shape[1], blocks, self.state.shape[1]
+        shape = block * series.shape[1], (self._ticks - odd) // block, self.state.shape[1]
         return as_strided(
             series[first:], shape, (series.itemsize, block * step, self._length * step)
         )
 
     def advance(self, ticks: int) -> None:
-        work = self._work
-        widest = max(series.shape[1] for series in (*work.inputs, *work.outputs))
-        most = _STAGED_TICKS * all(series.flags.c_contiguous for series in work.outputs)
-        for block in (max(1, min(most, _STAGED_CELLS // max(widest, 1), ticks // 64)), 1):
-            blocks, ticks = divmod(ticks, block)
-            if blocks:
-                with (replay := Tape()).recording():
-                    self._block(block, blocks)
-                replay.run(blocks - 1)
-                self._position += block * blocks
+        before = min(ticks, (self._overlap - self._done) % self._block)
+        blocks, after = divmod(ticks - before, self._block)
+        for block, times in ((1, before), (self._block, blocks), (1, after)):
+            if not times:
+                continue
+            is_new = block not in self._tapes
+            tape, counter = self._tapes.setdefault(block, (Tape(), np.zeros((1, 1), np.int32)))
+            counter[...] = (self._done - self._overlap % block) // block
+            if is_new:
+                with tape.recording():
+                    self._step(block, counter)
+            tape.run(times - is_new)
+            self._done += block * times
 
-    def _block(self, block: int, blocks: int) -> None:
-        work, counter, state = self._work, np.zeros((1, 1), np.int32), self.state
+    def _step(self, block: int, counter: Array) -> None:
+        work, state = self._work, self.state
         lanes = state.shape[1]
         given = [
-            read_at(self._view(a, block, blocks), counter).reshape(block, a.shape[1], lanes)
+            read_at(self._view(a, block), counter).reshape(block, a.shape[1], lanes)
             for a in work.inputs
         ]
         found = [np.empty((block, a.shape[1], lanes), a.dtype) for a in work.outputs]
@@ -72,7 +83,7 @@ class _Lanes:
             work.program(state, *(a[tick] for a in given), into=[state, *(a[tick] for a in found)])
         for series, cells in zip(work.outputs, found, strict=True):
             write_at(
-                self._view(series, block, blocks),
+                self._view(series, block),
                 counter,
                 cells.reshape(block * series.shape[1], lanes),
             )
@@ -110,7 +121,7 @@ def scan(
                 continue
             state = guess[:, None].repeat(lanes, axis=1).astype(float)
             state[:, 0] = start
-            parts = _shared_out(work, state, length)
+            parts = _shared_out(work, state, length, overlap)
             # What a lane writes while it overlaps, the lane before it then writes properly.
             warmed = _advance(pool, parts, overlap)[:, 1:]
             state = _advance(pool, parts, length)
@@ -150,13 +161,13 @@ def added_up(
     return totals
 
 
-def _shared_out(work: _Pass, state: Array, length: int) -> list[_Lanes]:
+def _shared_out(work: _Pass, state: Array, length: int, overlap: int = 0) -> list[_Lanes]:
     """The lanes of `state` for each thread, in whole blocks."""
     lanes, widest = state.shape[1], work.program.widest
     least = min(lanes, codes.WIDE if lanes <= widest else widest, widest)
     share = max(-(-lanes // cores()), least)
     return [
-        _Lanes(work, state[:, k : k + share].copy(), k * length, length)
+        _Lanes(work, state[:, k : k + share].copy(), k * length, length, overlap)
         for k in range(0, lanes, share)
     ]
 
