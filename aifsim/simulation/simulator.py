@@ -16,7 +16,7 @@ from aifsim.parallel.threads import check_wanted, on_threads
 from aifsim.roles.interfaces import Environment
 from aifsim.simulation.agents import BuiltAgent
 from aifsim.simulation.gathering import Gathered, is_kept, merge, padding
-from aifsim.simulation.history import History
+from aifsim.simulation.history import History, Storage
 from aifsim.simulation.measuring import Measuring
 from aifsim.simulation.scheduler import Scheduler
 from aifsim.simulation.sizing import Sizing
@@ -123,12 +123,19 @@ class Simulator:
                     done, own = done + ticks * len(batch), own + ticks * len(batch)
                     progress(done / (self.ticks * len(runs)))
 
+            def in_results(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+                with lock:
+                    whole = gathered.histories.get(name)
+                    if whole is None:
+                        whole = gathered.histories[name] = np.zeros((*shape[:2], len(runs)), dtype)
+                return whole[..., start : start + len(batch)]
+
             between(0)
             places = np.arange(start, start + len(batch))
             given = None if numbers is None else numbers[:, places * numbers.shape[1] // len(runs)]
             try:
                 spare = vars(traces)
-                part = self._batch(batch, given, record, between, spare, partial)
+                part = self._batch(batch, given, record, between, spare, in_results, partial)
             except (_TooWideError, UntapedError) as error:
                 parts = 4 if isinstance(error, _TooWideError) else 1
                 with lock:
@@ -154,11 +161,19 @@ class Simulator:
         record: Collection[str],
         between: Callable[[int], None],
         spare: dict[str, Array],
+        in_results: Storage,
         partial: bool,
     ) -> Gathered:
+        # Where all batches give arrays of one shape, they record straight into the results.
+        is_regular = isinstance(self.model, Model) and not (
+            self.environment.can_end or self.scenario.until
+        )
+
         def storage(name: str, shape: tuple[int, ...], dtype: Any) -> Array | None:
             if not (self.measure.metrics or name == "trial" or is_kept(name, record)):
                 return None
+            if is_regular and shape[1:] == (self.ticks, len(runs)) and is_kept(name, record):
+                return in_results(name, shape, dtype)
             if shape[1] > self.sizing.ticks:
                 if (grown := self.sizing.at(shape[1])).is_too_wide(len(runs)):
                     raise _TooWideError
