@@ -132,13 +132,13 @@ class Exact:
         return Passed(logs, marginals)
 
     def _backward(self, data: Recording, outputs: Sequence[Array]) -> tuple[Ring, Array, Array]:
-        """Both passes: their ring, the log evidence, and the joint before each tick."""
+        """Both passes: their ring, the log evidence, and the joint before each tick.
+
+        `outputs` are filled in: the marginals, or else the two arrays that counting needs.
+        """
         ring, logs, joints, _ = self._safely_forward(data, True, False)
-        ring, resets, counting = (
-            ring if ring.on_logs else Ring.PLAIN,
-            len(data.starts) > 1,
-            len(outputs) > 1,
-        )
+        ring = ring if ring.on_logs else Ring.PLAIN
+        resets, counting = len(data.starts) > 1, len(outputs) > 1
         nothing = joints[1:, :0]
         first = data.flags(data.starts) if resets or counting else nothing
         inputs = [
@@ -148,10 +148,8 @@ class Exact:
             data.applied,
             first,
         ]
-        program, ones = (
-            self._program(ring, "backward", resets, counting),
-            np.full(self.model.joint_states, ring.one),
-        )
+        program = self._program(ring, "backward", resets, counting)
+        ones = np.full(self.model.joint_states, ring.one)
         scan(program, ones, ones, _agreement(ring), inputs, outputs, reverse=True)
         return ring, logs, joints[:-1]
 
