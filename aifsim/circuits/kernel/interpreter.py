@@ -16,7 +16,17 @@ from aifsim.circuits.kernel.arithmetic import (
 )
 from aifsim.circuits.kernel.compiling import inline, piece
 from aifsim.circuits.kernel.factoring import absorb, product, rotate
-from aifsim.circuits.kernel.memory import Span, any_less, copy_cells, filled, load, store
+from aifsim.circuits.kernel.memory import (
+    Span,
+    any_less,
+    copy_cells,
+    filled,
+    joined,
+    load,
+    load_first,
+    store,
+    store_first,
+)
 from aifsim.circuits.kernel.sums import contract, sums
 
 _FEW_CHOICES = 8  # among which a wide block picks by comparing, and not lane by lane
@@ -30,14 +40,22 @@ def _set(registers: Any, register: int, value: Any) -> None:
     store(registers, register * value.width, value)
 
 
+def _may_be_short(width: int) -> bool:
+    """Whether a block of this `width` can have spare lanes."""
+    return 1 < width < codes.WIDEST
+
+
 @inline
-def _load(array: Any, rows: int, lane: int, registers: Any, out: int, width: int) -> None:
+def _load(array: Any, rows: int, block: Any, registers: Any, out: int, width: int) -> None:
     """Lanes wrap around: a short array repeats, and a block's spare lanes hold valid numbers."""
-    cells, stride, lanes = array
+    (cells, stride, lanes), (lane, left) = array, block
     first = lane % lanes if lane >= lanes else lane
     if width > 1 and lanes == 1:
         for row in range(rows):
             _set(registers, out + row, filled(width, load(cells, row * stride, 1)))
+    elif _may_be_short(width) and left < width and first + left <= lanes:
+        for row in range(rows):
+            _set(registers, out + row, load_first(cells, row * stride + first, left, width))
     elif width > 1 and first + width > lanes:
         wrapped = first
         for k in range(width):
@@ -52,17 +70,16 @@ def _load(array: Any, rows: int, lane: int, registers: Any, out: int, width: int
 
 
 @inline
-def _store(array: Any, code: Any, at: int, lane: int, registers: Any, width: int) -> None:
+def _store(array: Any, code: Any, at: int, block: Any, registers: Any, width: int) -> None:
     """Layout: rows, whether their registers are consecutive, then the first or all of them."""
-    (cells, stride, lanes), rows, is_run = array, code[at], code[at + 1]
+    (cells, stride, lanes), (lane, left), rows, is_run = array, block, code[at], code[at + 1]
     if cells.item == "float64" and rows > codes.WIDE and is_run and lanes == width:
         copy_cells(cells, 0, registers, code[at + 2] * width, rows * width)
         return
     for row in range(rows):
         register = code[at + 2] + row if is_run else code[at + 2 + row]
-        if width > 1 and lanes - lane < width:
-            for k in range(lanes - lane):
-                cells[row * stride + lane + k] = registers[register * width + k]
+        if _may_be_short(width) and left < width:
+            store_first(cells, row * stride + lane, left, _get(registers, register, width))
         else:
             store(cells, row * stride + lane, _get(registers, register, width))
 
@@ -86,9 +103,14 @@ def _map(code: Any, at: int, registers: Any, out: int, rows: int, width: int) ->
                 operands = [_get(registers, code[at + k + 3 * row], width) for k in (1, 2, 3)]
                 _set(registers, out + row, operation(*operands))
             return
-    for row in range(rows):
-        pair = [_get(registers, code[at + k + 3 * row], width) for k in (1, 2)]
-        _set(registers, out + row, shifted(*pair))
+    # A lone lane's cells are stored a strip at a time, since reading them so would otherwise stall.
+    together = range(codes.STRIP if width == 1 else 1)
+    for first in range(0, rows, len(together)):
+        places = [at + 1 + 3 * min(first + k, rows - 1) for k in together]
+        a, b = [
+            joined([_get(registers, code[place + k], width) for place in places]) for k in (0, 1)
+        ]
+        store(registers, (out + first) * width, shifted(a, b))
     # Any wider, the series would not fit the processor's registers.
     strip = codes.STRIP if width == 1 else 2 * codes.STRIP
     _elementary(function, registers, out * width, (out + rows) * width, strip)
@@ -179,7 +201,7 @@ def _transfer(
     rows: int,
     steps: Any,
     slot: int,
-    lane: int,
+    block: Any,
     registers: Any,
     out: int,
     width: int,
@@ -195,16 +217,26 @@ def _transfer(
                 lanes,
             )
             if instruction == codes.LOAD:
-                _load(array, rows, lane, registers, out, width)
+                _load(array, rows, block, registers, out, width)
             else:
-                _store(array, code, at + 2, lane, registers, width)
+                _store(array, code, at + 2, block, registers, width)
 
 
 @piece
 def run_block(
-    code: Any, length: int, pool: Any, registers: Any, steps: Any, slots: int, lane: int, width: int
+    code: Any,
+    length: int,
+    pool: Any,
+    registers: Any,
+    steps: Any,
+    slots: int,
+    block: Any,
+    width: int,
 ) -> None:
-    """`steps[slots:]` describes the arrays that the circuit loads and stores."""
+    """`steps[slots:]` describes the arrays that the circuit loads and stores.
+
+    `block` is the first lane, and how many are left from there on.
+    """
     _set(registers, 0, filled(width, 0.0))
     _set(registers, 1, filled(width, 1.0))
     here = lap = 0
@@ -244,4 +276,4 @@ def run_block(
             product(code, at, pool, registers, out, width)
         else:
             slot = slots + codes.SLOT * code[at]
-            _transfer(instruction, code, at, rows, steps, slot, lane, registers, out, width)
+            _transfer(instruction, code, at, rows, steps, slot, block, registers, out, width)

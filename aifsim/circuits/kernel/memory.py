@@ -161,7 +161,9 @@ def filled(width: int, value: Number) -> Lanes:
 
 
 def joined(lanes: Sequence[Lanes]) -> Lanes:
-    """Single `lanes` as one vector."""
+    """Single `lanes` as one vector; or the one vector that is given."""
+    if len(lanes) == 1:
+        return lanes[0]
     builder, vector = _builder.get(), ir.VectorType(DOUBLE, len(lanes))(None)
     for position, lane in enumerate(lanes):
         vector = builder.insert_element(vector, _scalar(lane), INT32(position))
@@ -173,20 +175,50 @@ def split(x: Lanes) -> list[Lanes]:
     return [Lanes(x.builder, spread(x.builder, _scalar(x, lane), 1)) for lane in range(x.width)]
 
 
+def _as_floats(items: Any) -> Lanes:
+    builder, floats = _builder.get(), ir.VectorType(DOUBLE, items.type.count)
+    return Lanes(builder, builder.sitofp(items, floats))  # which leaves floats as they are
+
+
+def _as_items(memory: Span, x: Lanes) -> Any:
+    return x.builder.fptosi(x.value, ir.VectorType(ITEMS[memory.item], x.width))
+
+
 def load(memory: Span, index: Any, width: int) -> Lanes:
     """`width` items from `index` on, which are floats or int32."""
-    builder = _builder.get()
-    vector = builder.load(memory._vector(index, width), align=4)
-    if memory.item != "float64":
-        vector = builder.sitofp(vector, ir.VectorType(DOUBLE, width))
-    return Lanes(builder, vector)
+    return _as_floats(_builder.get().load(memory._vector(index, width), align=4))
 
 
 def store(memory: Span, index: Any, x: Lanes) -> None:
-    value = x.value
-    if memory.item != "float64":
-        value = x.builder.fptosi(value, ir.VectorType(INT32, x.width))
-    x.builder.store(value, memory._vector(index, x.width), align=4)
+    x.builder.store(_as_items(memory, x), memory._vector(index, x.width), align=4)
+
+
+def _masked(name: str, memory: Span, index: Any, count: Int, width: int) -> tuple[Any, ...]:
+    """The intrinsic `name` for the first `count` of `width` items, their type, and its operands."""
+    builder, kind = count.builder, ir.VectorType(ITEMS[memory.item], width)
+    places = ir.VectorType(INT64, width)(list(range(width)))
+    mask = builder.icmp_signed("<", places, spread(builder, count.value, width))
+    pointer = builder.bitcast(memory.pointer(index, count), kind.as_pointer())
+    return (
+        f"llvm.masked.{name}.v{width}{kind.element.intrinsic_name}.p0",
+        kind,
+        pointer,
+        INT32(4),
+        mask,
+    )
+
+
+def load_first(memory: Span, index: Any, count: Int, width: int) -> Lanes:
+    """As `load`, of only `count` items. The other lanes repeat the first."""
+    name, kind, *operands = _masked("load", memory, index, count, width)
+    first = spread(count.builder, count.builder.load(memory.pointer(index)), width)
+    return _as_floats(_called(name, kind, *operands, first))
+
+
+def store_first(memory: Span, index: Any, count: Int, x: Lanes) -> None:
+    """As `store`, of only `count` lanes."""
+    name, _, *operands = _masked("store", memory, index, count, x.width)
+    _called(name, ir.VoidType(), _as_items(memory, x), *operands)
 
 
 def gather(memory: Span, index: Any, stride: Any, width: int) -> Lanes:

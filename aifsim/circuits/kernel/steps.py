@@ -32,17 +32,18 @@ def _circuit(steps: Any, at: int, registers: Any) -> None:
     pool = Span(steps[at + 2], steps[at + 3], "float64")
     lane = 0
     while lane < lanes:
-        if lanes - lane >= codes.WIDEST and steps[at + 6] == codes.WIDEST:
-            run_block(code, length, pool, registers, steps, at + 7, lane, codes.WIDEST)
+        left = lanes - lane
+        if left >= codes.WIDEST and steps[at + 6] == codes.WIDEST:
+            run_block(code, length, pool, registers, steps, at + 7, (lane, left), codes.WIDEST)
             lane += codes.WIDEST
-        elif lanes - lane >= fewest and lanes - lane <= codes.NARROW:
-            run_block(code, length, pool, registers, steps, at + 7, lane, codes.NARROW)
+        elif left >= fewest and left <= codes.NARROW:
+            run_block(code, length, pool, registers, steps, at + 7, (lane, left), codes.NARROW)
             lane += codes.NARROW
-        elif lanes - lane >= fewest:
-            run_block(code, length, pool, registers, steps, at + 7, lane, codes.WIDE)
+        elif left >= fewest:
+            run_block(code, length, pool, registers, steps, at + 7, (lane, left), codes.WIDE)
             lane += codes.WIDE
         else:
-            run_block(code, length, pool, registers, steps, at + 7, lane, 1)
+            run_block(code, length, pool, registers, steps, at + 7, (lane, left), 1)
             lane += 1
 
 
