@@ -21,6 +21,7 @@ from aifsim.circuits.tape import LINE, Array, aligned
 
 ZERO, ONE = 0, 1  # the two fixed registers
 _ALL = slice(None)
+_CHAIN = 16  # terms of each part of a long sum
 # Functions that give zero when these of their operands all are.
 _ZERO_FROM = {
     **dict.fromkeys((codes.DIVIDE, codes.XLOGX), slice(0, 1)),
@@ -196,6 +197,9 @@ class Circuit:
         if ring <= codes.GUARDED and _has_zero(kept):
             owners, left, right = owners[kept], left[kept], right[kept]
         lengths = np.bincount(owners, minlength=count)
+        if len(left) > 4 * _CHAIN and ring != codes.LOG_PLUS and lengths.max() > 4 * _CHAIN:
+            terms = Rows(self, left), right if pooled else Rows(self, right)
+            return self._in_stages(lengths, owners, terms, ring)
         computed = lengths > (0 if ring <= codes.GUARDED else -1)
         if ring <= codes.GUARDED or pooled:
             unit = right == (ring <= codes.GUARDED) if pooled else (right == ONE) | (left == ONE)
@@ -206,6 +210,16 @@ class Circuit:
         if np.count_nonzero(computed):
             ids[computed] = self._new_sums(lengths[computed], left, right, ring, pooled)
         return Rows(self, ids)
+
+    def _in_stages(
+        self, lengths: Array, owners: Array, terms: tuple[Rows, Rows | Array], ring: int
+    ) -> Rows:
+        """Each term waits for the one before it, but the processor can overlap short sums."""
+        place = np.arange(len(owners)) - (lengths.cumsum() - lengths)[owners]
+        begins = (place == 0) | ((place % _CHAIN == 0) & (lengths[owners] > 4 * _CHAIN))
+        parts = self.sums(int(begins.sum()), begins.cumsum() - 1, *terms, ring)
+        ones = np.full(len(parts), float(ring <= codes.GUARDED))
+        return self.sums(len(lengths), owners[begins], parts, ones, ring)
 
     def _new_sums(
         self, lengths: Array, left: Array, right: Array, ring: int, pooled: bool

@@ -252,8 +252,11 @@ def contract(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring = Ring.PLAI
         present = b.cells > -math.inf if ring.on_logs else b.cells != 0
         if 2 * np.count_nonzero(present) <= b.size:
             return _sparse(a, b._listed(present), keep, ring)
-        # Kept axes go last, where a strip of cells is contiguous.
-        axes = sorted(range(len(b.dims)), key=lambda axis: b.dims[axis] in keep)
+        # Summed axes go in the order of the sum. Kept ones go last, where a strip is contiguous.
+        ranks = [
+            len(a.dims) if d in keep else a.dims.index(d) if d in a.dims else -1 for d in b.dims
+        ]
+        axes = sorted(range(len(b.dims)), key=ranks.__getitem__)
         dims, cells = tuple(b.dims[axis] for axis in axes), b.cells.transpose(axes)
         b = attrs.evolve(b, dims=dims, shape=cells.shape, cells=cells)
         if dims and dims[-1] in keep and dims[-1] not in a.dims and _suits_panels(b, keep):

@@ -20,6 +20,7 @@ from aifsim.model.table import Table
 from aifsim.model.tree import Piece
 
 _WHOLE_CELLS = 2**12  # a transition with more cases is applied piece by piece
+_WIDE_ROWS = 64  # cells, from which a matrix is multiplied in panels
 
 
 class _Patch(NamedTuple):
@@ -56,6 +57,24 @@ def _narrowed(tensors: list[Tensor], summed: Sequence[str]) -> list[Tensor]:
                 summed = [other for other in summed if other != dim]
                 tensors = [each.taken(dim, np.asarray(used)) for each in tensors]
     return tensors
+
+
+def _dwarfs(parts: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
+    """Whether a transition is a dense matrix, far larger than the product of its `weights`.
+
+    If the action goes into the belief first, one run then reads the rows of that action alone.
+    """
+    cells = parts[0].constants if len(parts) == 1 else None
+    if cells is None or cells.size < _WIDE_ROWS * math.prod(each.size for each in weights):
+        return False
+    return bool(2 * np.count_nonzero(cells) > cells.size)
+
+
+def _outer(tensors: Sequence[Tensor], ring: Ring) -> Tensor:
+    """Their product, with its axes in their order."""
+    dims = [dim for tensor in tensors for dim in tensor.dims]
+    product = functools.reduce(lambda a, b: contract(a, b, dims, ring), tensors)
+    return Tensor.of(product.circuit, product.rows(dims), dims)
 
 
 def _added(terms: Sequence[Tensor], dims: Sequence[Hashable], ring: Ring) -> Tensor:
@@ -99,6 +118,8 @@ class Prediction:
             factors = [dim for dim in dims if self._is_factor(dim)]
             chosen = [tensor for name, tensor in self._actions.items() if name in dims]
             beliefs = self._belief.covering(factors, self._ring)  # type: ignore[arg-type]
+            if chosen and len(beliefs) == 1 and _dwarfs(parts, [*chosen, *beliefs]):
+                beliefs, chosen = [_outer([*chosen, *beliefs], self._ring)], []
             tensors = [*beliefs, *parts, *chosen]
             if not settled and any(len(table.tree.scopes) > 1 for table in moving):
                 tensors = _narrowed(tensors, [str(dim) for dim in factors if dim not in keep])

@@ -28,18 +28,23 @@ class Outcomes:
         self.values: Any = values
 
     @functools.cached_property
+    def _excess(self) -> tuple[Array, Array]:
+        """Each leaf's least entry if most have it, and the (leaf, column) values above that."""
+        values = np.asarray(self.values)
+        base = values.min(axis=1) if values.shape[1] > 1 else np.full(len(values), values.min())
+        above = np.count_nonzero(values != base[:, None])
+        if 2 * above >= values.size or (above and (base < 0).any()):
+            return np.zeros_like(base), values
+        return base, values - base[:, None]
+
     def _sparse(self) -> tuple[Array, Array, Array, Array]:
-        """Each leaf's least entry if most have it; then the (column, leaf, excess) above that."""
+        """The least entries of `_excess`, then the (column, leaf, excess) of what is not 0."""
         if is_sparse(self.values):
             cells = self.values.tocsc().tocoo()
             return np.zeros(cells.shape[0]), cells.col, cells.row, cells.data
-        values = np.asarray(self.values)
-        base = values.min(axis=1) if values.shape[1] > 1 else np.full(len(values), values.min())
-        excess = (values - base[:, None]).T
-        if 2 * np.count_nonzero(excess) >= excess.size or (excess.any() and (base < 0).any()):
-            base, excess = np.zeros_like(base), values.T
-        columns, leaves = np.nonzero(excess)
-        return base, columns, leaves, excess[columns, leaves]
+        base, excess = self._excess
+        columns, leaves = np.nonzero(excess.T)
+        return base, columns, leaves, excess[leaves, columns]
 
     @functools.cached_property
     def _terms(self) -> tuple[Array | None, Array, Array, Array]:
@@ -47,7 +52,7 @@ class Outcomes:
 
         Those are None if they are all equal, since the weights sum to 1.
         """
-        (base, columns, leaves, excess), size = self._sparse, self.values.shape[1]
+        (base, columns, leaves, excess), size = self._sparse(), self.values.shape[1]
         equal = (base == base[0]).all()
         owners = np.concatenate([columns, np.arange(size)])
         order = owners.argsort(kind="stable")
@@ -59,9 +64,9 @@ class Outcomes:
     def _is_dense(self) -> bool:
         if is_sparse(self.values):
             return False
-        terms = (
-            math.prod(self.values.shape) if isinstance(self.values, Rows) else len(self._sparse[1])
-        )
+        terms = math.prod(self.values.shape)
+        if terms >= _DENSE_CELLS and not isinstance(self.values, Rows):
+            terms = np.count_nonzero(self._excess[1] != 0)
         cells = self.values.shape[1] * math.prod(parent.size for parent in self.table.tree.reads)
         return terms >= _DENSE_CELLS and 2 * terms > cells
 
@@ -71,7 +76,9 @@ class Outcomes:
         `weights` is the probability of each leaf.
         """
         circuit, size = weights.circuit, self.values.shape[1]
-        if self._is_dense and (possible := weights.ids != ZERO).any():
+        if self._is_dense and weights.ids.any():
+            leaves = self.table.tree.by_action
+            possible = leaves[weights.ids[leaves] != ZERO]
             pair = (
                 Tensor.of(circuit, weights[possible], "l"),
                 Tensor.of(circuit, self.values[possible], "lv"),

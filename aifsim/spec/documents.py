@@ -241,8 +241,10 @@ def _settled(value: Any, in_table: bool = False) -> Any:
         return str(value.path if value.is_path else value)
     if not isinstance(value, list):
         return value
-    if {*map(type, value)} <= {float, int}:
-        row.text = repr(value)
+    if {*map(type, value)} <= {float, int} and sum(map(abs, value)) < 2**63:  # JSON has no inf
+        import orjson  # it writes floats ten times as fast as Python does
+
+        row.text = orjson.dumps(value).decode().replace(",", ", ")
     elif all(isinstance(item, str) and item.isprintable() for item in value):
         row.text = json.dumps([_settled(item) for item in value], ensure_ascii=False)
     else:

@@ -36,18 +36,23 @@ def _general(operand: Any) -> Any:
 
 
 @piece
-def _refined(code: Any, at: int, end: int, a: Any, b: Any, ring: int, total: Any) -> Any:
-    """A second pass, to lift a sum that underflowed or to turn the best log into a log sum."""
-    shift, extra = larger(total, -1e300), filled(total.width, 0.0)
+def _lifted(code: Any, at: int, end: int, a: Any, b: Any, total: Any) -> Any:
+    """A second pass, to lift a sum that underflowed."""
+    possible = filled(total.width, 0.0)
     for pair in range(at, end, 2):
         x, y = _fetch(a, code[pair], total.width), _fetch(b, code[pair + 1], total.width)
-        if ring == codes.GUARDED:
-            extra = larger(extra, smaller(x, y))
-        else:
-            extra = extra + exp(x + y - shift)
-    if ring == codes.GUARDED:
-        return lifted(total, extra)
-    return log(extra) + shift
+        possible = larger(possible, smaller(x, y))
+    return lifted(total, possible)
+
+
+@piece
+def _log_sum(code: Any, at: int, end: int, a: Any, b: Any, best: Any) -> Any:
+    """A second pass, to turn the best log into the log of the sum."""
+    shift, total = larger(best, -1e300), filled(best.width, 0.0)
+    for pair in range(at, end, 2):
+        x, y = _fetch(a, code[pair], best.width), _fetch(b, code[pair + 1], best.width)
+        total = total + exp(x + y - shift)
+    return log(total) + shift
 
 
 @inline
@@ -71,8 +76,11 @@ def _sums(code: Any, at: int, end: int, pairs: Any, ring: int, out: Any, width: 
                 for (a, b), total in zip(pairs, totals, strict=True)
             ]
     for (a, b), total, target in zip(pairs, totals, out[0], strict=True):
-        rough = ring == codes.LOG_PLUS or (ring == codes.GUARDED and any_less(total, codes.TINY))
-        result = _refined(code, at, end, _general(a), _general(b), ring, total) if rough else total
+        result = total
+        if ring == codes.LOG_PLUS:
+            result = _log_sum(code, at, end, _general(a), _general(b), total)
+        elif ring == codes.GUARDED and any_less(total, codes.TINY):
+            result = _lifted(code, at, end, _general(a), _general(b), total)
         if width == 1 or out[1] == 1:
             store(a[0], target, result)
         else:
@@ -129,6 +137,30 @@ def _grid(
             start = end
 
 
+@piece
+def _panels(code: Any, at: int, out: int, registers: Any, other: Any) -> None:
+    """One lane's vector times a matrix in panels, each of which is an outer cell of the grid."""
+    body, a, b = at + 9 + 3 * code[at + 8], (registers, code[at], 1, 0), (other, code[at + 1], 1, 1)
+    ring, start = code[body], body + 3
+    end = start + code[body + 2]
+    # A known action leaves zeros on both sides of its own rows.
+    while ring <= codes.GUARDED and start < end and not _fetch(a, code[start], 1):
+        start += 2
+    while ring <= codes.GUARDED and start < end and not _fetch(a, code[end - 2], 1):
+        end -= 2
+    for first in range(at + 9, body, 3 * len(_ABREAST)):
+        panels = [min(first + 3 * k, body - 3) for k in _ABREAST]  # the last may repeat
+        pairs = [(a, _moved(b, code[panel + 2])) for panel in panels]
+        _sums(code, start, end, pairs, ring, ([out + code[p] for p in panels], 1), codes.WIDE)
+
+
+def _is_in_panels(code: Any, at: int) -> Any:
+    """Whether it has one row of sums, in several strips of b that all meet the same cells of a."""
+    fields = {2: 1, 4: codes.WIDE, 5: 1, 6: 0, 7: 1}
+    is_plain = math.prod(code[at + field] == value for field, value in fields.items())
+    return is_plain & (code[at + 8] > 2) & (code[at + 7 + 3 * code[at + 8]] == 0)
+
+
 @inline
 def _across_lanes(code: Any, at: int, out: int, a: Any, b: Any, width: int) -> None:
     moves = code[at + 5] * width, code[at + 6] * width, code[at + 7] * b[2]
@@ -171,6 +203,8 @@ def contract(code: Any, at: int, pool: Any, registers: Any, out: int, width: int
         _across_lanes(code, at, out, a, (pool, 0, 1, 0), width)
     elif width > 1:
         _across_lanes(code, at, out, a, a, width)
+    elif _is_in_panels(code, at):
+        _panels(code, at, out, registers, other)
     elif code[at + 4] < codes.STRIP:
         moves = code[at + 5], code[at + 6], code[at + 7]
         _grid(code, at, out, a, (other, 0, 1, 0), moves, ([0], 1), width)
