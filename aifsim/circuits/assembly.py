@@ -3,8 +3,8 @@
 import collections
 import heapq
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,11 +18,21 @@ _KIND_FIELDS = {codes.SUMS: 2, codes.MAP: 1}  # which begin the layout
 _WINDOW = 256  # outputs of the instructions that may trade places; more would leave the cache
 
 
+Packed: TypeAlias = tuple[int, int, bytes]  # an instruction's code, size and int64 layout
+
+
 class Instruction(NamedTuple):
     code: int
     size: int
     layout: Array
     needs: frozenset[int]
+
+    @classmethod
+    def of(cls, code: int, size: int, packed: bytes) -> "Instruction":
+        sources = (layout := np.frombuffer(packed, np.int64)) >> SHIFT
+        if len(sources) > 256:
+            sources = np.flatnonzero(np.bincount(sources))
+        return cls(code, size, layout, frozenset(sources.tolist()))
 
     @property
     def state(self) -> int:
@@ -30,13 +40,17 @@ class Instruction(NamedTuple):
         return int(self.layout[3]) >> SHIFT
 
 
-def needed(instructions: Sequence[Instruction]) -> list[int]:
+Instructions: TypeAlias = Mapping[int, Instruction]  # by their places in the circuit
+
+
+def needed(packed: Sequence[Packed]) -> Instructions:
     """The instructions that the outputs need, with what a loop does not change moved before it."""
-    live = {index for index, item in enumerate(instructions) if item.code == codes.STORE}
-    for index in range(len(instructions) - 1, 0, -1):
-        if index in live:
+    instructions, live = dict[int, Instruction](), set[int]()
+    for index in range(len(packed) - 1, 0, -1):
+        if index in live or packed[index][0] == codes.STORE:
+            instructions[index] = Instruction.of(*packed[index])
             live |= instructions[index].needs
-    order = sorted(live - {0})
+    order = sorted(instructions)
     for end in [index for index in order if instructions[index].code == codes.LOOP]:
         state = instructions[end].state
         first, last = order.index(state), order.index(end)
@@ -47,10 +61,10 @@ def needed(instructions: Sequence[Instruction]) -> list[int]:
             else:
                 changing.add(index)
         order[first:last] = fixed + sorted(changing)
-    return order
+    return {index: instructions[index] for index in order}
 
 
-def _kinds(instructions: Sequence[Instruction], window: list[int]) -> dict[int, object]:
+def _kinds(instructions: Instructions, window: list[int]) -> dict[int, object]:
     """Instructions of one kind can be run as one. So can those that read adjoining cells."""
     kinds: dict[int, object] = {}
     ends: dict[tuple[int, ...], object] = {}
@@ -66,7 +80,7 @@ def _kinds(instructions: Sequence[Instruction], window: list[int]) -> dict[int, 
     return kinds
 
 
-def _scheduled(instructions: Sequence[Instruction], window: list[int]) -> list[list[int]]:
+def _scheduled(instructions: Instructions, window: list[int]) -> list[list[int]]:
     """Groups of one kind. What has the longest chain after it goes first, with any like it."""
     if len(window) == 1:
         return [window]
@@ -101,30 +115,26 @@ def _scheduled(instructions: Sequence[Instruction], window: list[int]) -> list[l
     return groups
 
 
-def _grouped(instructions: Sequence[Instruction], order: list[int]) -> list[list[int]]:
+def _grouped(instructions: Instructions) -> list[list[int]]:
     """Joins independent neighbours of one kind, since each instruction has a cost."""
-    fences = {
-        k
-        for index in order
-        if instructions[index].code == codes.LOOP
-        for k in (index, instructions[index].state)
-    }
+    loops = ((k, item.state) for k, item in instructions.items() if item.code == codes.LOOP)
+    fences = set(itertools.chain(*loops))
     groups: list[list[int]] = []
     window: list[int] = []
     size = 0
-    for index in order:
-        if index in fences or size + instructions[index].size > _WINDOW:
+    for index, item in instructions.items():
+        if index in fences or size + item.size > _WINDOW:
             groups += _scheduled(instructions, window)
             window, size = [], 0
         if index in fences:
             groups.append([index])
         else:
             window.append(index)
-            size += instructions[index].size
+            size += item.size
     return groups + _scheduled(instructions, window)
 
 
-def _allocate(instructions: Sequence[Instruction], groups: list[list[int]]) -> tuple[Array, int]:
+def _allocate(instructions: Instructions, groups: list[list[int]]) -> tuple[Array, int]:
     """Each instruction's first register. Registers are reused once nothing needs them."""
     position_of = {index: position for position, group in enumerate(groups) for index in group}
     needs = [
@@ -140,7 +150,7 @@ def _allocate(instructions: Sequence[Instruction], groups: list[list[int]]) -> t
             for need in itertools.chain(*needs[start + 1 : position]):
                 if need <= start:
                     last_use[need] = position
-    places, top = [0] * len(instructions), 2
+    places, top = [0] * (max(instructions, default=0) + 1), 2
     free: dict[int, list[int]] = collections.defaultdict(list)
     released: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
     for position, group in enumerate(groups):
@@ -170,9 +180,9 @@ def _merged(items: Sequence[Instruction]) -> Array:
     return np.concatenate([items[0].layout[:2], *ends, *pairs])
 
 
-def assemble(instructions: Sequence[Instruction], order: list[int]) -> tuple[Array, int]:
+def assemble(instructions: Instructions) -> tuple[Array, int]:
     """The code, and the number of registers that it uses."""
-    groups = _grouped(instructions, order)
+    groups = _grouped(instructions)
     places, registers = _allocate(instructions, groups)
     parts: list[Array | list[int]] = [np.empty(0, np.int64)]
     ends, length = dict[int, int](), 0

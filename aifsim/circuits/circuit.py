@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from aifsim.circuits.assembly import SHIFT, Instruction
+from aifsim.circuits.assembly import SHIFT, Instruction, Packed
 from aifsim.circuits.kernel import codes
 from aifsim.circuits.program import Output, Program
 from aifsim.circuits.rows import Operand, Rows
@@ -54,8 +54,8 @@ class Circuit:
 
     def __init__(self, unoptimised: bool = False) -> None:
         self.unoptimised = unoptimised
-        self._instructions = [Instruction(codes.CONSTANT, 2, np.empty(0, np.int64), frozenset())]
-        self._known: dict[tuple[int, int, bytes], int] = {}
+        self._instructions: list[Packed] = [(codes.CONSTANT, 2, b"")]
+        self._known: dict[Packed, int] = {}
         self._values: dict[tuple[int, ...], dict[bytes, int]] = {}
         self._pool: list[Array] = []
         self._pooled: dict[bytes, int] = {}
@@ -70,14 +70,9 @@ class Circuit:
         this.
         """
         layout = np.concatenate(parts, axis=None, dtype=np.int64, casting="unsafe")
-        index = len(self._instructions)
-        if merge:
-            index = self._known.setdefault((code, size, layout.tobytes()), index)
-        if index == len(self._instructions):
-            sources = layout >> SHIFT
-            if len(sources) > 256:
-                sources = np.flatnonzero(np.bincount(sources))
-            self._instructions.append(Instruction(code, size, layout, frozenset(sources.tolist())))
+        packed, new = (code, size, layout.tobytes()), len(self._instructions)
+        if (index := self._known.setdefault(packed, new) if merge else new) == new:
+            self._instructions.append(packed)
         return index << SHIFT
 
     def emit(self, code: int, size: int, *parts: Any, merge: bool = True) -> Rows:
@@ -113,7 +108,7 @@ class Circuit:
         if not len(read := part.ids[part.ids > ONE]):
             return part
         first, last = int(read.min()), int(read.max())
-        source = self._instructions[index := first >> SHIFT]
+        source = Instruction.of(*self._instructions[index := first >> SHIFT])
         if source.code != codes.LOAD or last >> SHIFT != index:
             return part
         slot, start = source.layout.tolist()

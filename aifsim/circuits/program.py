@@ -1,14 +1,15 @@
 """A compiled circuit, as a function of arrays."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 import numpy as np
 
 from aifsim import limits
-from aifsim.circuits.assembly import Instruction, assemble, needed
+from aifsim.circuits.assembly import Instruction, Packed, assemble, needed
 from aifsim.circuits.kernel import codes
 from aifsim.circuits.pending import pending
 from aifsim.circuits.tape import Array, address, in_lanes, launch
@@ -16,6 +17,7 @@ from aifsim.errors import LimitError
 from aifsim.wording import memory
 
 _SIDE_BY_SIDE = ((codes.WIDE, 6), (codes.STRIP, 2.5), (0, 1))  # a lone lane's gain, by cells
+_REMEMBERED_BYTES = 2**17  # of the instructions of a program whose code is kept
 _BRIEF_CELLS = 100_000  # registers times lanes, for about 100 µs
 _CACHED_CELLS = 2**11  # registers of a wide block that stay in the processor's nearer caches
 _SMALL_CELLS = 2**8  # registers; of the widest block, more would not stay near the processor
@@ -37,23 +39,22 @@ class Program:
 
     def __init__(
         self,
-        instructions: Sequence[Instruction],
+        instructions: Sequence[Packed],
         pool: Array,
         inputs: Sequence[int],
         outputs: Sequence[Output],
     ) -> None:
-        order = needed(instructions)
-        self._code, self.registers = assemble(instructions, order)
+        is_short = sum(len(layout) for _, _, layout in instructions) <= _REMEMBERED_BYTES
+        lay_out = _laid_out if is_short else _laid_out.__wrapped__
+        self._code, self.registers, fewest, rotates = lay_out(tuple(instructions))
         if self.registers > limits.WORKING_CELLS:
             raise LimitError(
                 f"this needs {memory(8 * self.registers)} of working memory, past the limit of "
                 f"{memory(8 * limits.WORKING_CELLS)}"
             )
-        fewest = _fewest_wide([instructions[k] for k in order], self.registers)
         self._fewest = min(fewest, codes.WIDE) if self.registers <= _WIDE_CELLS else 2**62
         self.runs_wide = max(fewest, self._fewest) <= codes.WIDE  # whether it gains by many lanes
         # How many lanes it takes at once, given enough. Rotations gain nothing by the widest.
-        rotates = any(instructions[k].code >= codes.ABSORB for k in order)
         is_small = self.runs_wide and self.registers <= _SMALL_CELLS and not rotates
         self.widest = codes.WIDEST if is_small else codes.WIDE if self.runs_wide else 1
         self._pool = pool
@@ -104,7 +105,19 @@ class Program:
         return pending(results)
 
 
-def _fewest_wide(instructions: Sequence[Instruction], registers: int) -> int:
+@functools.lru_cache(maxsize=256)
+def _laid_out(packed: tuple[Packed, ...]) -> tuple[Array, int, int, bool]:
+    """The code, its registers, `_fewest_wide`, and whether it has rotations.
+
+    None depends on the constants, so a model that is built again with other numbers shares them.
+    """
+    instructions = needed(packed)
+    code, registers = assemble(instructions)
+    rotates = any(item.code >= codes.ABSORB for item in instructions.values())
+    return code, registers, _fewest_wide(instructions.values(), registers), rotates
+
+
+def _fewest_wide(instructions: Iterable[Instruction], registers: int) -> int:
     """The fewest lanes for which one wide block is quicker than a pass for each.
 
     A lone lane is slow at listed sums, but runs a contraction's cells side by side.

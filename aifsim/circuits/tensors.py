@@ -412,6 +412,15 @@ def _sparse(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring) -> Tensor:
     return _emit(out, a, values, ring, grid, out.size // rows, ends, pairs)
 
 
+@functools.lru_cache(maxsize=256)
+def _terms(grid: Grid, row_step: int, ends: tuple[int, ...], pairs: bytes) -> Array:
+    """Each term's cell of out, a and b, as three rows in the order of the first."""
+    rows = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0)) * row_step
+    within = np.column_stack([rows, np.frombuffer(pairs, np.int64).reshape(-1, 2)])
+    cells = (_offsets(grid, 3)[:, None] + within).reshape(-1, 3)
+    return np.ascontiguousarray(cells[np.argsort(cells[:, 0], kind="stable")].T)
+
+
 def _emit(
     out: Tensor,
     a: Tensor,
@@ -424,20 +433,14 @@ def _emit(
 ) -> Tensor:
     """The operands of `grid` are out, a and b."""
     inner, _, others = _axes(grid)
-    outer = _offsets(others, 3)
-    circuit, terms = out.circuit, len(pairs) * len(outer) * inner[0]
+    circuit, terms = out.circuit, len(pairs) * math.prod(axis[0] for axis in grid)
     listed = _LISTED_TERMS if inner[0] >= codes.WIDE // 2 else 16 * _LISTED_TERMS
     if terms <= listed and not circuit.unoptimised:
-        cells = (outer[:, None] + np.arange(inner[0])[:, None] * inner[1:]).reshape(-1, 1, 3)
-        rows = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0)) * row_step
-        owners, left, right = (cells + np.column_stack([rows, pairs])).reshape(-1, 3).T
-        order = np.argsort(owners, kind="stable")
-        second = (b.rows() if isinstance(b, Tensor) else b).reshape(-1)[right[order]]
-        sums = circuit.sums(
-            out.size, owners[order], a.rows().reshape(-1)[left[order]], second, ring
-        )
+        owners, left, right = _terms(grid, row_step, tuple(ends.tolist()), pairs.tobytes())
+        second = (b.rows() if isinstance(b, Tensor) else b).reshape(-1)[right]
+        sums = circuit.sums(out.size, owners, a.rows().reshape(-1)[left], second, ring)
         return attrs.evolve(out, cells=sums.reshape(*out.shape))
-    pooled = not isinstance(b, Tensor)
+    pooled, outer = not isinstance(b, Tensor), _offsets(others, 3)
     head = [
         a._first_register(),
         b._first_register() if isinstance(b, Tensor) else circuit.pooled(b),

@@ -16,10 +16,16 @@ from aifsim.model.gaussian import Gaussian
 from aifsim.roles.interfaces import AgentPlugin, Batch, Planner, Plugin, State
 from aifsim.simulation.choosing import DiscreteChoice, GaussianChoice, shared
 from aifsim.simulation.timeline import Timeline
-from aifsim.spec.scenario import Scenario
+from aifsim.spec.scenario import Choosing, Scenario
 
 if TYPE_CHECKING:
     import xarray
+
+
+def _choice(scenario: Scenario, rule: Choosing) -> DiscreteChoice | GaussianChoice:
+    if isinstance(model := scenario.over_time, Model):
+        return DiscreteChoice(model, rule, scenario.entry.source)
+    return GaussianChoice(model, rule.choice == "sample")
 
 
 class BuiltAgent:
@@ -28,14 +34,9 @@ class BuiltAgent:
     def __init__(self, scenario: Scenario, role: str) -> None:
         self.model, self.role = scenario.over_time, scenario.roles[role]
         self.plugin: AgentPlugin = self.role.agent.build(self.model)
-        self._record, rule = scenario.settings.record, self.role.choosing
-        self.choose: DiscreteChoice | GaussianChoice | None = None
-        if self.plugin.decides and (model := self.model).controls:
-            self.choose = (
-                DiscreteChoice(model, rule, scenario.entry.source)
-                if isinstance(model, Model)
-                else GaussianChoice(model, rule.choice == "sample")
-            )
+        self._record = scenario.settings.record
+        decides = self.plugin.decides and self.model.controls
+        self.choose = scenario.built(_choice, self.role.choosing) if decides else None
 
     @property
     def plugins(self) -> list[Plugin]:

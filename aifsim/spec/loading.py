@@ -39,6 +39,7 @@ from aifsim.wording import suggest
 
 Override: TypeAlias = tuple[Keys, Any]
 Overrides: TypeAlias = Mapping[str, Any] | Sequence[tuple[str, Any]]
+_RERUN = (("run", "runs"), ("run", "seed"))  # no plugin is built with these
 
 
 @displayed
@@ -48,7 +49,7 @@ class Spec:
     `document` has its tables, `source` is its name in errors, and `plugins` is the registry that it
     chooses from. `overrides` are (keys, value) pairs to apply. Every scenario, or each in `only`,
     is read at once and kept by name in `scenarios`. `known` has the models of a spec that it is
-    made from.
+    made from, and `reruns` has its scenarios if only the runs and the seed are changed.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Spec:
         overrides: Sequence[Override] = (),
         only: Sequence[str] = (),
         known: KnownModels | None = None,
+        reruns: Mapping[str, Scenario] | None = None,
     ) -> None:
         self.source, self.registry, self._known = source, plugins, KnownModels(known)
         self.original, self.overrides, self._only = document, tuple(overrides), tuple(only)
@@ -93,7 +95,10 @@ class Spec:
             name: self._apply(name, each, taken[name] + unused) for name, each in documents.items()
         }
         self.scenarios = {
-            name: self._read(name, self._documents[name]) for name in only or documents
+            name: reruns[name].rerun(self._documents[name])
+            if reruns and name in reruns
+            else self._read(name, self._documents[name])
+            for name in only or documents
         }
         self._check_new_parameters(self._documents.values())
 
@@ -219,7 +224,8 @@ class Spec:
         # A parameter that is set again and again, as a live agent's goal is, is kept once.
         again = {k for k, v in new if k[0] == "parameters" and not isinstance(v, dict)}
         changes = [o for o in self.overrides if o[0] not in again] + new
-        return Spec(self.original, self.source, self.registry, changes, only, self._known)
+        reruns = self.scenarios if all(keys in _RERUN for keys, _ in new) else None
+        return Spec(self.original, self.source, self.registry, changes, only, self._known, reruns)
 
     @property
     def resolved(self) -> Document:

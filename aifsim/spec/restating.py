@@ -50,6 +50,8 @@ def _without_extras(base: Any, found: Any, wanted: Any, keys: Keys) -> Any:
     That is an option which the scenario dropped with its plugin or its `learn`, before an override
     brought that back.
     """
+    if found is wanted:
+        return base
     if is_plugin(keys):
         wanted = as_table(wanted)
     elif wanted is True:  # `learn`, with no options

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal, TypeVar, TypeVarTuple
 
@@ -113,6 +114,15 @@ class Scenario:
     def description(self) -> str:
         """Its own, or else the spec's."""
         return str(self.document.get("description", ""))
+
+    def rerun(self, document: Document) -> Scenario:
+        """For a `document` that differs only in run.runs and run.seed. It shares what is built."""
+        other = copy.copy(self)
+        other.document = document
+        other.entry = attrs.evolve(self.entry, value=self.entry.value | {"run": document["run"]})
+        given = read_options(Settings, other.entry["run"], Numbers())
+        other.settings = attrs.evolve(self.settings, runs=given.runs, seed=given.seed)
+        return other
 
     def for_any_belief(self) -> Scenario:
         """The same scenario, in which a discrete agent's model has `any_belief`."""
