@@ -185,6 +185,8 @@ class Circuit:
 
         The owners ascend. `ring` says what adding and multiplying mean.
         """
+        if ring == codes.LOG_PLUS:
+            return self._log_sums(count, owners, a, b)
         pooled = not isinstance(b, Rows)
         left, right = a.ids, b.ids if isinstance(b, Rows) else b.astype(np.float64, copy=False)
         ids = np.zeros(count, np.int64)
@@ -192,7 +194,7 @@ class Circuit:
         if ring <= codes.GUARDED and _has_zero(kept):
             owners, left, right = owners[kept], left[kept], right[kept]
         lengths = np.bincount(owners, minlength=count)
-        if len(left) > 4 * _CHAIN and ring != codes.LOG_PLUS and lengths.max() > 4 * _CHAIN:
+        if len(left) > 4 * _CHAIN and lengths.max() > 4 * _CHAIN:
             terms = Rows(self, left), right if pooled else Rows(self, right)
             return self._in_stages(lengths, owners, terms, ring)
         computed = lengths > (0 if ring <= codes.GUARDED else -1)
@@ -205,6 +207,16 @@ class Circuit:
         if np.count_nonzero(computed):
             ids[computed] = self._new_sums(lengths[computed], left, right, ring, pooled)
         return Rows(self, ids)
+
+    def _log_sums(self, count: int, owners: Array, a: Rows, b: Rows | Array) -> Rows:
+        """ln Σ exp(a + b), in steps that a lone lane can take a strip at a time."""
+        terms = self.sums(len(owners), np.arange(len(owners)), a, b, codes.MAX_PLUS)
+        found = self.sums(count, owners, terms, np.zeros(len(owners)), codes.MAX_PLUS)
+        if (several := np.bincount(owners, minlength=count) > 1).any():
+            shares = self.map(codes.EXP, terms[own := several[owners]], found[owners[own]])
+            totals = self.sums(count, owners[own], shares, np.ones(len(shares)))
+            found.ids[several] = (totals[several].log() + found[several]).ids
+        return found
 
     def _in_stages(
         self, lengths: Array, owners: Array, terms: tuple[Rows, Rows | Array], ring: int

@@ -441,6 +441,8 @@ def _emit(
         sums = circuit.sums(out.size, owners, a.rows().reshape(-1)[left], second, ring)
         return attrs.evolve(out, cells=sums.reshape(*out.shape))
     pooled, outer = not isinstance(b, Tensor), _offsets(others, 3)
+    if ring == Ring.LOG_PLUS and np.diff(ends, prepend=0).max() <= 1:
+        ring = Ring.MAX_PLUS  # a lone term needs no exp or log
     head = [
         a._first_register(),
         b._first_register() if isinstance(b, Tensor) else circuit.pooled(b),

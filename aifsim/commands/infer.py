@@ -50,6 +50,7 @@ def _split(model: TimedModel, rows: Array) -> dict[str, Array]:
 
 
 def _by_sequence(data: Recording, logs: Array) -> dict[str, float]:
+    """With only one sequence, `logs` may have just its total."""
     return {name: float(logs[span].sum()) for name, span in data.sequences.items()}
 
 
@@ -236,7 +237,7 @@ def infer(
     recording = _nothing(model) if data is None else read_recording(chosen, data, by, order)
     if isinstance(model, Model):
         recording = with_endings(model, recording)
-    shown, missed = recording.ticks_of_rows, int(recording.missed.sum())
+    shown, missed = recording.ticks_of_rows, int(np.count_nonzero(recording.missed))
     if task == "predict":
         recording, shown = extended(model, recording, 1 if steps is None else steps, actions)
     require_actions(recording, model)

@@ -26,7 +26,8 @@ _COUNTED_TICKS, _COUNTED_CELLS = 32, 2**14  # that are counted at a time: at lea
 
 
 class Passed(NamedTuple):
-    log_evidence: Array  # of each tick's readings, given those before; valid until the next pass
+    # Of each tick's readings given those before, until the next pass; or else their total alone.
+    log_evidence: Array
     series: Array  # (tick, row): stacked marginals, or each factor's index on the path
 
 
@@ -64,9 +65,9 @@ class Exact:
         return self._programs[key]
 
     def _forward(
-        self, data: Recording, ring: Ring, joints: bool, marginals: bool
+        self, data: Recording, ring: Ring, joints: bool, marginals: bool, by_tick: bool
     ) -> tuple[Array, Array, Array]:
-        """Log evidence, joints after a spare first row, and marginals."""
+        """Log evidence `by_tick` or in all, joints after a spare first row, and marginals."""
         resets = len(data.starts) > 1
         ticks = len(data)
         states = self.model.joint_states
@@ -74,7 +75,7 @@ class Exact:
         check_size(ticks, states * joints + self._width)
         kept = self._scratch("joints", ticks + 1, states * joints)
         kept[0] = 1.0
-        logs = self._scratch("logs", ticks, 1)
+        logs = self._scratch("logs", ticks, int(by_tick))
         rows = np.empty((ticks, self._width * marginals))
         inputs = [
             data.readings,
@@ -83,32 +84,33 @@ class Exact:
             data.flags(data.ends) if resets else logs[:, :0],
         ]
         start = self._program(ring, "initial")()[0][:, 0]
-        scan(
+        total = scan(
             program,
             start,
             np.full(states, 0.0 if ring.on_logs else 1 / states),
             # A pass that has lost digits is redone in logs, and so need not be tried again.
-            lambda a, b: np.array(_agreement(ring)(a, b).all() or np.isnan(logs.min())),
+            lambda a, b: np.array(_agreement(ring)(a, b).all() or np.isnan(logs).any()),
             inputs,
-            [logs, kept[1:], rows],
+            [kept[1:], rows, *[logs] * by_tick],
+            adds_up=not by_tick,
         )
-        return logs[:, 0], kept, rows
+        return logs[:, 0] if by_tick else np.array([total]), kept, rows
 
     def _safely_forward(
         self, data: Recording, joints: bool, marginals: bool
     ) -> tuple[Ring, Array, Array, Array]:
         """With probabilities, and again with logs if any came near to underflow."""
-        logs, kept, rows = self._forward(data, ring := Ring.GUARDED, joints, marginals)
+        wanted = joints, marginals, len(data.sequences) > 1
+        logs, kept, rows = self._forward(data, ring := Ring.GUARDED, *wanted)
         if math.isnan(total := logs.sum()):
             del kept
-            logs, kept, rows = self._forward(data, ring := Ring.LOG_PLUS, joints, marginals)
-        if not total > -math.inf:
-            self._refuse_impossible(data, logs)
+            logs, kept, rows = self._forward(data, ring := Ring.LOG_PLUS, *wanted)
+        if not total > -math.inf and logs.min() == -math.inf:
+            self._refuse_impossible(data)
         return ring, logs, kept, rows
 
-    def _refuse_impossible(self, data: Recording, logs: Array) -> None:
-        if logs.min() > -math.inf:
-            return
+    def _refuse_impossible(self, data: Recording) -> None:
+        logs = self._forward(data, Ring.LOG_PLUS, False, False, True)[0]
         tick = int(np.argmax(logs == -math.inf))
         start = data.starts[data.starts <= tick][-1]
         readings = data.readings[start : tick + 1].copy()
@@ -117,7 +119,7 @@ class Exact:
         )
         for column, modality in enumerate(self.model.modalities):
             readings[-1] = self.model.up_to(data.readings[tick], column + 1)
-            if self._forward(trial, Ring.LOG_PLUS, False, False)[0][-1] == -math.inf:
+            if self._forward(trial, Ring.LOG_PLUS, False, False, False)[0][-1] == -math.inf:
                 index = readings[-1, column]
                 cause = (
                     ending_ruled_out(index)
@@ -160,7 +162,7 @@ class Exact:
         return Passed(self._backward(data, [marginals])[1], marginals)
 
     def counts(self, data: Recording, counted: Sequence[Table]) -> tuple[Array, Array]:
-        """Each tick's log evidence, and the expected counts of the `counted` tables, joined."""
+        """The log evidence as in `Passed`, and the `counted` tables' expected counts, joined."""
         ticks, states = len(data), self.model.joint_states
         check_size(ticks, 3 * states)
         found = [self._scratch(name, ticks, states) for name in ("smoothed", "ahead")]
@@ -173,9 +175,9 @@ class Exact:
 
     def likeliest(self, data: Recording) -> Passed:
         """Viterbi. Its one log evidence is the log probability of the path and the readings."""
-        logs, best, _ = self._forward(data, Ring.MAX_PLUS, True, False)
-        if (total := logs.sum(keepdims=True))[0] == -math.inf:
-            self._refuse_impossible(data, logs)
+        total, best, _ = self._forward(data, Ring.MAX_PLUS, True, False, False)
+        if total[0] == -math.inf:
+            self._refuse_impossible(data)
         resets, none = len(data.starts) > 1, np.full(len(self.model.factors), -1.0)
         path = np.empty((len(data), len(none)), np.int32)
         if len(none):

@@ -6,12 +6,15 @@ series is run from start to finish in one lane. No answer rests on an unchecked 
 """
 
 import concurrent.futures
+import functools
+import math
 from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from aifsim.circuits.circuit import Circuit
 from aifsim.circuits.kernel import codes
 from aifsim.circuits.program import Program
 from aifsim.circuits.tape import Array, Tape, cores, count, read_at, write_at
@@ -28,6 +31,13 @@ class _Pass:
     inputs: Sequence[Array]
     outputs: Sequence[Array]
     reverse: bool
+    adds_up: bool = False  # whether the program has a last output of one row, to be added up
+
+
+@functools.cache
+def _adder(rows: int) -> Program:
+    circuit = Circuit()
+    return circuit.compile(circuit.input(1) + circuit.input(rows).sum())
 
 
 class _Lanes:
@@ -43,6 +53,7 @@ class _Lanes:
         most = _STAGED_TICKS * all(series.flags.c_contiguous for series in work.outputs)
         self._block = max(1, min(most, _STAGED_CELLS // max(widest, 1), length // 64))
         self._ticks, self._done, self._overlap = length + overlap, 0, overlap
+        self.total = np.zeros((1, state.shape[1]))
         self._tapes: dict[int, tuple[Tape, Array]] = {}  # with its counter, by the size of a block
 
     def _view(self, series: Array, block: int) -> Array:
@@ -78,9 +89,12 @@ class _Lanes:
             for a in work.inputs
         ]
         found = [np.empty((block, a.shape[1], lanes), a.dtype) for a in work.outputs]
+        found += [np.empty((block, 1, lanes))] * work.adds_up
         for tick in range(block)[:: -1 if work.reverse else 1]:
             # A program loads all of a lane before it stores any, so the state can stay in place.
             work.program(state, *(a[tick] for a in given), into=[state, *(a[tick] for a in found)])
+        if work.adds_up:
+            _adder(block)(self.total, found.pop()[:, 0], into=[self.total])
         for series, cells in zip(work.outputs, found, strict=True):
             write_at(
                 self._view(series, block),
@@ -100,14 +114,16 @@ def scan(
     reverse: bool = False,
     end: Array | None = None,
     memory: int = 0,
-) -> None:
+    adds_up: bool = False,
+) -> float:
     """Applies `program(state, *inputs) -> state, *outputs` at each tick. Series are (tick, row).
 
-    An output may be a slice of a wider array's columns.
-    The last state is written to `end`. No overlap shorter than `memory` is tried.
+    An output may be a slice of a wider array's columns. The last state is written to `end`. No
+    overlap shorter than `memory` is tried. With `adds_up` the program has one more output, and its
+    total is returned. If that is NaN, no more is tried.
     """
     ticks = len(inputs[0])
-    work = _Pass(program, [np.ascontiguousarray(a) for a in inputs], outputs, reverse)
+    work = _Pass(program, [np.ascontiguousarray(a) for a in inputs], outputs, reverse, adds_up)
     wide = 2 * codes.WIDE * (1 + (ticks > 2**17)) if program.runs_wide else 2
     choices = [2 * program.widest] * (ticks > 2**16 and program.widest > codes.WIDE)
     wide = next(
@@ -124,12 +140,16 @@ def scan(
             parts = _shared_out(work, state, length, overlap)
             # What a lane writes while it overlaps, the lane before it then writes properly.
             warmed = _advance(pool, parts, overlap)[:, 1:]
+            for part in parts:
+                part.total[:, int(part is parts[0]) :] = 0.0
             state = _advance(pool, parts, length)
+            total = float(sum(part.total.sum() for part in parts))
             with np.errstate(invalid="ignore", over="ignore"):
-                if lanes == 1 or agree(warmed, state[:, :-1]).all():
+                if lanes == 1 or math.isnan(total) or agree(warmed, state[:, :-1]).all():
                     break
     if end is not None:
         end[:] = state[:, -1]
+    return total
 
 
 def added_up(

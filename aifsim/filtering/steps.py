@@ -84,7 +84,7 @@ class Steps:
         return self.circuit.compile(self._step.initial(self._forest).rows())
 
     def forward(self, resets: bool, joints: bool, marginals: bool) -> Program:
-        """prior, readings, applied, actions, last -> next prior, log evidence, joint, marginals
+        """prior, readings, applied, actions, last -> next prior, joint, marginals, log evidence
 
         It conditions and then predicts. The filtered joint and its marginals are given if asked
         for. In `Ring.MAX_PLUS` this is the forward step of Viterbi's algorithm.
@@ -106,7 +106,7 @@ class Steps:
         if resets:
             following = last[0].choose(step.initial(self._forest).rows()[0], following)
         outputs = posterior.rows() * joints, self._marginals(posterior.joints[0]) * marginals
-        return self.circuit.compile([following], log_evidence, *outputs)
+        return self.circuit.compile([following], *outputs, log_evidence)
 
     def backward(self, resets: bool, counting: bool = False) -> Program:
         """message, filtered, the one before, readings, applied, first -> message, marginals
