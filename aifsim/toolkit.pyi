@@ -19,6 +19,7 @@ from .circuits.sources import absorb as absorb
 from .circuits.streams import Stream as Stream
 from .circuits.tape import Array as Array
 from .circuits.tape import assign as assign
+from .circuits.tape import copied as copied
 from .circuits.tape import current_tape as current_tape
 from .circuits.tape import halt_if as halt_if
 from .circuits.tape import idle_where as idle_where
@@ -40,6 +41,7 @@ from .filtering.learning import digamma_gap as digamma_gap
 from .filtering.underflow import GuardedStep as GuardedStep
 from .filtering.underflow import UnderflowGuard as UnderflowGuard
 from .filtering.underflow import may_underflow as may_underflow
+from .filtering.underflow import mixture as mixture
 from .model.dynamic import Dirichlet as Dirichlet
 from .model.dynamic import Model as Model
 from .model.encoding import spans as spans
@@ -55,6 +57,7 @@ from .model.network import Request as Request
 from .model.network import probabilities as probabilities
 from .model.network import without_underflow as without_underflow
 from .model.outcomes import Outcomes as Outcomes
+from .model.readings import is_read as is_read
 from .model.symmetry import symmetric_values as symmetric_values
 from .model.table import Table as Table
 from .model.tree import Piece as Piece

@@ -169,10 +169,10 @@ class Task(Sensed):
             first = log(self.start()) + self.log_likelihood(tick.readings, {}) + told
             return [({}, log(np.eye(len(first))) + first)]
         actions = [before] if before else self.actions
-        for name, reading in tick.readings.items():
-            each = [self.log_likelihood({name: reading}, action) for action in actions]
-            told = told + log_sum(each, 0) - np.log(len(actions))
-        return [(action, log(self.matrix(action) / len(actions)) + told) for action in actions]
+        return [
+            (u, log(self.matrix(u) / len(actions)) + self.log_likelihood(tick.readings, u) + told)
+            for u in actions
+        ]
 
     def passes(self, ticks):
         """With no learning: filtered and smoothed joints, the evidence, and the best path's."""
@@ -241,11 +241,17 @@ class Mind:
         task = self.task
         return task.initial if name[2:] else task.habit if name in task.controls else task.tables
 
-    def _count(self, name, evidence):
-        first, options = self.first[name], self.task.learned[name]
-        if (evidence := evidence * (first > 0)).sum():
-            kept = (1 - options["forgetting"]) * (self.counts[name] - first)
-            self.counts[name] = counts = first + kept + options["rate"] * evidence / evidence.sum()
+    def _count(self, name, *ways):
+        """Each of `ways` is the evidence under one action that may have been taken."""
+        first, options, total = self.first[name], self.task.learned[name], np.sum(ways)
+        kept, counts = (1 - options["forgetting"]) * (self.counts[name] - first), 0.0
+        for way in ways if total else ():
+            evidence, new = way * (first > 0), self.counts[name]
+            if evidence.sum():
+                new = first + kept + options["rate"] * evidence / evidence.sum()
+            counts = counts + new * way.sum() / total
+        if total:
+            self.counts[name] = counts
             self._home(name)[name[:2]] = counts / counts.sum(axis=-1, keepdims=True)
 
     def step(self, tick):
@@ -259,11 +265,10 @@ class Mind:
         for name in task.learned.keys() - task.controls:
             if name[2:] and tick.last:
                 self._count(name, task.marginals(np.exp(log_sum(self.origins, 1)))[name[:2]])
-            elif name in task.factors and tick.readings:
-                self._count(name, task.counted(name, tick, pairs))
-            elif name in task.modalities:  # to a sensor, each missed action is as likely as any
-                alike = [(action, sum(pair for _, pair in pairs)) for action, _ in pairs]
-                self._count(name, task.counted(name, tick, alike))
+            elif name in task.modalities or (name in task.factors and tick.readings):
+                apart = any(c in task.parents[m] for m in tick.readings for c in task.controls)
+                ways = [[pair] for pair in pairs] if apart else [pairs]
+                self._count(name, *(task.counted(name, tick, way) for way in ways))
         logs = log_sum(self.origins, 0)
         joint, chances = np.exp(logs.clip(-600)) * np.isfinite(logs), None
         if not (tick.last and task.episodic):

@@ -216,8 +216,7 @@ def test_runs_and_sweeps_in_a_world_that_differs(seed):
 @each_seed
 def test_every_method_on_one_factor(seed):
     choice = (seed + seed // 4) % 4
-    # Over a missed action, mean-field averages the log of a likelihood.
-    task = Task(seed, off=["misses"] * (choice < 2), factors=1)
+    task = Task(seed, factors=1)
     methods = [
         "mean-field",
         "mean-field-parallel",

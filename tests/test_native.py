@@ -73,6 +73,15 @@ def test_native_code_agrees_with_the_interpreter(case, monkeypatch):
     assert at_70_points(function, monkeypatch, native=True) == (logs, 0) and len(set(logs)) > 10
 
 
+def test_outcomes_of_missed_choices(monkeypatch):
+    loaded, frame = played("bandit", {"parameters.trials": 30})
+    control = loaded.model.controls[0].name
+    frame = frame.assign(**{control: frame[control].mask(frame["tick"] % 5 == 2)})
+    function = built(loaded, frame, {"forgetting": (0, 1)})
+    logs, _ = at_70_points(function, monkeypatch, native=False)
+    assert at_70_points(function, monkeypatch, native=True) == (logs, 0) and len(set(logs)) > 10
+
+
 def test_beliefs_that_need_logs(monkeypatch):
     """The step in logs is translated if it has been needed before, and else those runs halt."""
     loaded, frame = played("reversal", {"parameters.volatility": 0, "fit.volatility": False})

@@ -201,9 +201,10 @@ def read_at(history: Array, counter: Array) -> Array:
 
 
 def copied(array: Array) -> Array:
-    """`array.copy()`, in a form that a tape repeats."""
+    """A copy of `array`, in a form that a tape repeats."""
     target = np.empty(array.shape, array.dtype)
-    assign(target.reshape(len(array), -1), array.reshape(len(array), -1))
+    if array.size:
+        assign(target.reshape(len(array), -1), array.reshape(len(array), -1))
     return target
 
 

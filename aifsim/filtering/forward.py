@@ -108,9 +108,7 @@ class ForwardStep:
         graded: dict[Hashable, list[Table]] = {}
         for table in map(self._model.tables.__getitem__, readings):
             if table.is_graded(readings[table.name]):
-                # As with labels, each sensor is averaged by itself over an action that is missing.
-                alone = self._model.any_belief and table.reads("control")
-                graded.setdefault(table.name if alone else table.tree.key, []).append(table)
+                graded.setdefault(table.tree.key, []).append(table)
             else:
                 pieces += table.likelihoods(readings[table.name], self._numbers, ring)
         # The likeliest leaf gets 1, so neither a sharp sensor nor an outlier leaves the floats.
@@ -133,8 +131,8 @@ class ForwardStep:
     def conditioned(self, prior: Belief, likelihoods: Sequence[Tensor]) -> tuple[Belief, Rows]:
         """Bayes' rule on `prior` and `likelihoods`: the posterior, and the log evidence ln Z.
 
-        That is -inf for impossible readings. With linked clusters it tells no more than that, and
-        the beliefs are probabilities in any ring.
+        That is -inf for impossible readings. With linked clusters the beliefs are probabilities in
+        any ring.
         """
         if self._ring != Ring.LOG_PLUS or not self._model.is_number.any():
             return self._conditioned(prior, likelihoods)
@@ -199,8 +197,8 @@ class ForwardStep:
 def _absorbed(
     belief: Belief, inside: list[list[Tensor]], across: list[Tensor], ring: Ring
 ) -> tuple[Belief, Rows]:
-    """The belief times the likelihoods, projected onto the clusters; and ln Z, rescaled."""
-    forest, potentials = belief.forest, []
+    """The belief times the likelihoods, projected onto the clusters; and ln Z."""
+    forest, potentials, scales = belief.forest, [], list[Rows]()
     for index, (cluster, pieces) in enumerate(zip(forest.clusters, inside, strict=True)):
         potential = belief.conditional(index)
         potential = potential.within(ring) if ring.on_logs else potential
@@ -208,15 +206,19 @@ def _absorbed(
         for piece in extreme:
             # Magnified, and straight onto the belief, it stays clear of the smallest floats.
             magnified = Tensor.of(piece.circuit, piece.rows() * math.exp(-2 * _EXTREME), piece.dims)
-            potential = contract(potential, magnified, cluster, ring).normalised(ring)[0]
+            potential, scale = contract(potential, magnified, cluster, ring).normalised(ring)
+            scales.append(scale + 2 * _EXTREME)
         usual = [piece for piece in pieces if piece not in extreme]
-        potentials.append(Elimination([*usual, potential], cluster, ring).result)
+        product = Elimination([*usual, potential], cluster, ring)
+        potentials.append(product.result)
+        scales.append(product.log_scale)
     whole = Elimination([*potentials, *across], (), ring)
     joints = [
         whole.posterior(potential, cluster).normalised(ring, cluster)[0]
         for potential, cluster in zip(potentials, forest.clusters, strict=True)
     ]
     if not ring.on_logs:
-        return Belief(forest, joints), whole.result.rows().log()
+        total = whole.result.rows().log()
+        return Belief(forest, joints), total.circuit.join([total, whole.log_scale, *scales]).sum()
     joints = [Tensor.of(joint.circuit, _positive_exp(joint.rows()), joint.dims) for joint in joints]
     return Belief(forest, joints), whole.result.rows()

@@ -1,8 +1,9 @@
 """Dirichlet learning: a ← a₀ + (1 − forgetting)(a − a₀) + rate·e, for any inference plugin."""
 
+import collections
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -117,6 +118,34 @@ class Learner:
         # With no action to count, this only brings the tables up to date.
         idle = np.full((len(self._model.controls), 1), -1.0), np.zeros((1, 1))
         return dict(zip(_STATE, self._act(*new.values(), *idle), strict=True))
+
+    def mixed(self, states: Sequence[State], log_shares: Array) -> State:
+        """The learner's part of a mixture of `states`, which have (state, lane) `log_shares`."""
+        clusters = [self._inference.cluster(item.table.name) for item in self._origins]
+        given = [log_shares, states[0]["numbers"]]
+        for state in states:
+            given += state["counts"], state["origins"]
+            given += (self._inference.joint(state["belief"], cluster) for cluster in clusters)
+        return dict(zip(_STATE, self._mix(*given), strict=True))
+
+    @functools.cached_property
+    def _mix(self) -> Program:
+        """log shares, numbers, then each state's counts, origins and their joints -> the state"""
+        model, circuit = self._model, Circuit()
+        shares = circuit.input(model.actions.shape[1]).exp()
+        numbers = circuit.input(model.numbers.size)
+        sums: dict[tuple[str, Learned], Rows] = collections.defaultdict(lambda: circuit.rows(0.0))
+        for share in shares:
+            counts = _by_item(circuit, {item: item.counts.shape for item in model.learned})
+            terms = {("counts", item): cells for item, cells in counts.items()}
+            for item, origins in _by_item(circuit, self._origins).items():
+                terms["pairs", item] = origins * circuit.input(*origins.shape[1:])
+            for key, cells in terms.items():
+                sums[key] += share.choose(cells * share, 0.0)
+        counts = {item: sums["counts", item] for item in model.learned}
+        pairs = {item: sums["pairs", item] for item in self._origins}
+        given = {item: p / p.transpose().sum().transpose() for item, p in pairs.items()}
+        return circuit.compile(*self._outputs(numbers, counts, given))
 
     def _split(self, counts: Array) -> Iterator[tuple[Learned, Array]]:
         ends = np.cumsum([item.counts.size for item in self._model.learned])

@@ -72,10 +72,18 @@ def _folded(cells: Array, rows: int = 1) -> Array:
     return (cells if cells.flags.c_contiguous else copied(cells)).reshape(rows, -1)
 
 
+def _encoded(logs: Rows) -> Rows:
+    return (logs < math.log(TINY)).choose(_CODE / logs, logs.exp())
+
+
+def _decoded(cells: Rows) -> Rows:
+    return ((cells < TINY) * cells).choose(_CODE / cells, cells.log())
+
+
 @functools.cache
 def _decoder() -> Program:
-    cell = Circuit().input(1)
-    return cell.circuit.compile(((cell < TINY) * cell).choose(_CODE / cell, cell.log()))
+    circuit = Circuit()
+    return circuit.compile(_decoded(circuit.input(1)))
 
 
 def decoded(belief: Array) -> Array:
@@ -88,8 +96,24 @@ def _mender() -> Program:
     """cell, its log, surprise -> the cell, from its log if it has lost digits"""
     circuit = Circuit()
     cell, log, surprise = (circuit.input(1) for _ in range(3))
-    encoded = (log < math.log(TINY)).choose(_CODE / log, log.exp())
-    return circuit.compile(_is_small(cell, surprise).choose(encoded, cell))
+    return circuit.compile(_is_small(cell, surprise).choose(_encoded(log), cell))
+
+
+@functools.cache
+def _mixer(count: int) -> Program:
+    """log shares, then each belief's cell -> the mixture's"""
+    shares = (circuit := Circuit()).input(count)
+    logs = _decoded(circuit.join([circuit.input(1) for _ in range(count)]))
+    total = (shares > -math.inf).choose(shares + logs, -math.inf).log_sum_exp()
+    return circuit.compile(_encoded(total))
+
+
+def mixture(beliefs: Sequence[Array], log_shares: Array) -> Array:
+    """Σₖ shareₖ · beliefₖ, for (row, lane) `beliefs` and (belief, lane) `log_shares`.
+
+    The beliefs hold probabilities, and a cell under 1e-300 keeps its odds as the guard codes them.
+    """
+    return _mixer(len(beliefs))(log_shares, *map(_folded, beliefs))[0].reshape(beliefs[0].shape)
 
 
 @functools.cache

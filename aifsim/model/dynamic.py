@@ -116,6 +116,7 @@ class Model(Encoding, Displayed):
     # Whether a belief may be one that its own actions and readings cannot lead to. It is so where
     # an action may be missing within a trial, or a belief comes from another model.
     any_belief: bool = False
+    infers_actions: bool = False  # whether a reading may depend on an action that is missing
     soft: Mapping[str, SoftRule] = attrs.Factory(dict)  # for the modalities that state theirs
     # The modalities whose readings may be weights. Those take further rows, in this order.
     weighted: tuple[str, ...] = ()

@@ -268,6 +268,7 @@ class Inference(Plugin, abc.ABC):
 
     keeps_logs = False  # whether a belief is the joint, coded as `toolkit.UnderflowGuard` has it
     counted: frozenset[str] = frozenset()  # the learned tables that have its `expected_counts`
+    weighs_evidence = False  # whether it has `surprise` and `mixed`, to infer a missed action
 
     @abc.abstractmethod
     def initial(self, numbers: Array) -> Any:
@@ -325,6 +326,17 @@ class Inference(Plugin, abc.ABC):
         """(leaf·value, lane): each cell's share in the posterior `belief`, for a table `counted`.
 
         `name` is a factor's, for its last move; or NAME_initial, for its first value in the trial.
+        """
+        raise NotImplementedError
+
+    def surprise(self, update: Update) -> Array:
+        """(1, lane): −ln P(readings) in one of its own `update`s, or an estimate of that."""
+        return update.notes["surprise"]
+
+    def mixed(self, beliefs: Sequence[Any], log_shares: Array) -> Any:
+        """The mixture of posterior `beliefs`, by the (belief, lane) `log_shares`.
+
+        The shares sum to 1. A belief whose share is 0 may hold anything.
         """
         raise NotImplementedError
 

@@ -185,7 +185,10 @@ class Replay:
         recorded = Recorded(self.scenario.over_time, data, self.scenario.settings.trials)
         missed = np.asarray(is_missing(data.actions).any(axis=1))
         missed[data.ends] = False
-        scenario = self.scenario.built(Scenario.for_any_belief) if missed.any() else self.scenario
+        scenario = self.scenario
+        if missed.any() and isinstance(model := scenario.model, Model):
+            outcomes = data.is_read(model, np.flatnonzero(missed) + 1) & model.needs_action
+            scenario = scenario.built(Scenario.for_any_belief, bool(outcomes.any()))
         simulator = Simulator(scenario, recorded, recorded.ticks)
         agents = simulator.agents.values()
         if missed.any() and not all(agent.plugin.allows_missed_responses() for agent in agents):

@@ -124,11 +124,12 @@ class Scenario:
         other.settings = attrs.evolve(self.settings, runs=given.runs, seed=given.seed)
         return other
 
-    def for_any_belief(self) -> Scenario:
-        """The same scenario, in which a discrete agent's model has `any_belief`."""
-        if not isinstance(self.model, Model) or self.model.any_belief:
+    def for_any_belief(self, infers_actions: bool = False) -> Scenario:
+        """The same scenario, in which a discrete model has `any_belief`, and `infers_actions`."""
+        if not isinstance(self.model, Model) or (self.model.any_belief and not infers_actions):
             return self
-        return attrs.evolve(self, model=attrs.evolve(self.model, any_belief=True))
+        model = attrs.evolve(self.model, any_belief=True, infers_actions=infers_actions)
+        return attrs.evolve(self, model=model)
 
     def weighing(self, names: Iterable[str]) -> Scenario:
         """The same scenario, in which the modalities `names` too may have weights as readings."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -12,14 +13,22 @@ import numpy as np
 import aifsim
 from aifsim import Circuit, Inference, Update, toolkit
 from aifsim.toolkit import Array, Batch, Configured, Learner, Model, Program, State
+from aifsim_plugins.agents.missed_actions import MissedActions
 
 
 @functools.cache
-def _both_surprises() -> Program:
-    """whether the second update was impossible, the two surprises -> their sum"""
-    circuit = Circuit()
-    impossible, first, second = (circuit.input(1) for _ in range(3))
-    return circuit.compile(first + impossible.choose(0.0, second))
+def _surprise(steps: int, forgiving: bool) -> Program:
+    """whether each update was impossible, and its surprise -> their sum
+
+    An impossible one makes that infinite, unless it is the second and the sum is `forgiving`.
+    """
+    circuit, instead = Circuit(), [math.inf, 0.0 if forgiving else math.inf]
+    each = [circuit.input(1).choose(value, circuit.input(1)) for value in instead[:steps]]
+    return circuit.compile(circuit.join(each).sum())
+
+
+def _flags(update: Update) -> Array:
+    return np.zeros((1, 1)) if update.impossible is None else update.impossible
 
 
 def _in_lane(lane: int, *arrays: Array) -> list[Array]:
@@ -74,10 +83,38 @@ class DiscreteUpdater:
         state = self._learner.start(batch.numbers) if self._learner else {}
         return state | {"belief": self.inference.initial(state.get("numbers", batch.numbers))}
 
+    @functools.cached_property
+    def _missed(self) -> MissedActions | None:
+        if self._model.infers_actions and self.inference.weighs_evidence:
+            return MissedActions(self._model, self.inference, self._learner)
+        return None
+
     def update(
         self, state: State, readings: Array, actions: Array, batch: Batch
     ) -> tuple[State, Array, dict[str, Array]]:
         """The new state, its belief, and the inference plugin's notes."""
+
+        def advance(assumed: Array) -> tuple[State, Update]:
+            return self._advanced(state, readings, (actions, assumed), batch, refuses=True)[:2]
+
+        def attempt(own: State, assumed: Array) -> tuple[State, Array]:
+            own, _, steps = self._advanced(own, readings, (actions, assumed), batch, refuses=False)
+            return own, self._total_surprise(steps)
+
+        if self._missed:
+            new, update = self._missed.step(state, readings, actions, attempt, advance)
+        else:
+            new, update = advance(actions)
+        return new, update.belief, dict(update.notes)
+
+    def _advanced(
+        self, state: State, readings: Array, acted: tuple[Array, Array], batch: Batch, refuses: bool
+    ) -> tuple[State, Update, list[Update]]:
+        """The new state, the whole update, and those of the inference plugin that it took.
+
+        `acted` has the actions as they were recorded, and as they are assumed to have been.
+        """
+        recorded, actions = acted
         inference, numbers = self.inference, state.get("numbers", batch.numbers)
         known = actions
         if not inference.trusted and len(actions):  # only recorded data asks more of a plugin
@@ -88,42 +125,43 @@ class DiscreteUpdater:
             lambda: inference.initial(numbers),
         )
         prior = inference.seeded(prior, batch)
-        update = inference.update(prior, readings, actions, numbers)
+        steps = [update := inference.update(prior, readings, actions, numbers)]
         given = prior, readings, actions, numbers
-        toolkit.halt_if(update.impossible, lambda lane: self._refuse(batch, lane, *given))
+        if refuses:
+            toolkit.halt_if(update.impossible, lambda lane: self._refuse(batch, lane, *given))
         if ending := self._model.ending:
             readings, told, _ = ending.evidence(readings, batch.clock, batch.trial, batch.until)
             if ending.is_hidden:
-                update = self._after_ending(update, told, numbers, batch)
+                steps.append(inference.update(update.belief, told, actions, numbers))
+                if refuses:
+                    self._check_ending(steps[1], batch, update.belief, told, actions, numbers)
+                update = self._after_ending(*steps)
         if self._learner:
             beliefs = {"previous": state["belief"], "prior": prior, "posterior": update.belief}
-            self._learner.act(state, actions, batch)
+            self._learner.act(state, recorded, batch)
             self._learner.perceive(state, beliefs, readings, actions, batch)
-        return state | {"belief": update.belief}, update.belief, dict(update.notes)
+        return state | {"belief": update.belief}, update, steps
 
-    def _after_ending(self, update: Update, told: Array, numbers: Array, batch: Batch) -> Update:
-        """Conditions on whether the trial has ended. The notes stay those of the readings."""
-        second, nothing = (
-            self.inference.update(update.belief, told, batch.applied, numbers),
-            np.zeros((1, 1)),
-        )
-
+    def _check_ending(self, update: Update, batch: Batch, *given: Array) -> None:
         def refuse(lane: int) -> NoReturn:
-            given = _in_lane(lane, update.belief, told, batch.applied, numbers)
             ruled_out = toolkit.ending_ruled_out(batch.until[0, lane])
-            cause = self.inference.shortfall(*given) or ruled_out
+            cause = self.inference.shortfall(*_in_lane(lane, *given)) or ruled_out
             raise toolkit.ImpossibleEndingError(self._source, *batch.place(lane), cause)
 
         # Where the world has another condition, the agent's own may be contradicted.
         if not self._model.until_is_partial:
-            toolkit.halt_if(second.impossible, refuse)
-        impossible = nothing if second.impossible is None else second.impossible
-        belief = toolkit.selected(impossible, update.belief, second.belief)
-        (surprise,) = _both_surprises()(
-            impossible, *(each.notes.get("surprise", nothing) for each in (update, second))
-        )
-        total = {"surprise": surprise} if "surprise" in update.notes else {}
-        return Update(belief, None, {**update.notes, **total})
+            toolkit.halt_if(update.impossible, refuse)
+
+    def _after_ending(self, first: Update, second: Update) -> Update:
+        """Given also whether the trial has ended. The notes stay those of the readings."""
+        notes = dict(first.notes)
+        if "surprise" in notes:
+            notes["surprise"] = self._total_surprise([first, second])
+        return Update(toolkit.selected(_flags(second), first.belief, second.belief), None, notes)
+
+    def _total_surprise(self, steps: Sequence[Update]) -> Array:
+        given = [a for step in steps for a in (_flags(step), self.inference.surprise(step))]
+        return _surprise(len(steps), self._model.until_is_partial)(*given)[0]
 
     def _refuse(self, batch: Batch, lane: int, *given: Array) -> NoReturn:
         """Finds the first reading that cannot be, given those before it."""

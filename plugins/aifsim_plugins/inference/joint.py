@@ -31,12 +31,12 @@ class JointFilter(aifsim.Inference):
 
     model: Model
     is_exact = False
-    takes_any_reading = True
+    takes_any_reading = weighs_evidence = True
 
     def __init__(self, model: Model, options: Any, clusters: Sequence[Scope] | Forest) -> None:
         super().__init__(model, options)
         self.forest = clusters if isinstance(clusters, Forest) else Forest(model, clusters or [()])
-        self.noted_rows = int(self.is_exact)
+        self.noted_rows = int(self.is_exact or model.infers_actions)
         self._joints: dict[Scope, Program] = {}
         # An exact belief keeps its smallest cells by their logs, if it can have such cells.
         self.keeps_logs = not self.forest.is_projected and toolkit.may_underflow(model)
@@ -56,13 +56,16 @@ class JointFilter(aifsim.Inference):
 
     def update(self, belief: Array, readings: Array, actions: Array, numbers: Array) -> Update:
         belief, surprise, impossible = self._update([belief], numbers, actions, readings)
-        return Update(belief, impossible, {"surprise": surprise} if self.is_exact else {})
+        return Update(belief, impossible, {"surprise": surprise} if self.noted_rows else {})
 
     def predict(self, belief: Array, actions: Array, numbers: Array) -> Array:
         return self._predict([belief], numbers, actions)[0]
 
     def marginals(self, belief: Array) -> Array:
         return self._marginals(belief)[0]
+
+    def mixed(self, beliefs: Sequence[Array], log_shares: Array) -> Array:
+        return toolkit.mixture(beliefs, log_shares)
 
     def joint(self, belief: Array, factors: Scope) -> Array:
         if factors not in self._joints:

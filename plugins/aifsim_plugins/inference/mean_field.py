@@ -24,7 +24,7 @@ _SETTLED = 1e-8  # what counts as converged when there is no early stop
 class MeanField(aifsim.Inference):
     """One vector a factor, updated in turn. Its free energy never rises."""
 
-    replayable = trusted = takes_any_reading = True
+    replayable = trusted = takes_any_reading = weighs_evidence = True
     in_turn = True
     note_axes: ClassVar[Mapping[str, str]] = {"free_energy": "sweep"}
     model: Model
@@ -69,6 +69,12 @@ class MeanField(aifsim.Inference):
 
     def marginals(self, belief: Array) -> Array:
         return belief
+
+    def surprise(self, update: Update) -> Array:
+        return update.notes["free_energy"][-1:]
+
+    def mixed(self, beliefs: Sequence[Array], log_shares: Array) -> Array:
+        return toolkit.mixture(beliefs, log_shares)
 
     def adopt(self, belief: Array, other: aifsim.Inference) -> Array:
         return np.asarray(other.marginals(belief))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -40,7 +41,7 @@ class Particles(aifsim.Inference):
     Its error falls as 1/√count, whatever the model.
     """
 
-    trusted = takes_any_reading = True
+    trusted = takes_any_reading = weighs_evidence = True
     smooth = False
     noted_rows = 3
     model: Model
@@ -73,7 +74,6 @@ class Particles(aifsim.Inference):
         self._columns = step.compile_columns(model)
         self._step = functools.cache(lambda stage: step.compile_step(layout, stage, options.budget))
         self._tally = functools.cache(lambda scopes: Tally(layout, scopes))
-        self._guesses = step.guesses(model)
         self._singles = tuple((factor.name,) for factor in model.factors)
         self._unread = np.zeros((sum(model.tables[m.name].size for m in model.modalities), 1))
 
@@ -118,6 +118,20 @@ class Particles(aifsim.Inference):
         notes = {"effective_size": size, "surprise": -evidence, "redrawn": redrawn}
         return Update(posterior, lost.astype(np.int32), notes)
 
+    def mixed(self, beliefs: Sequence[Array], log_shares: Array) -> Array:
+        """It draws `count` from all their particles."""
+        layout, clouds = self.layout, [self.layout.cloud(belief) for belief in beliefs]
+        new = layout.cloud(mixture := np.array(beliefs[0], order="C"))
+        shares = np.where(np.isfinite(log_shares).any(axis=0), log_shares, 0.0)
+        new.backstop[...] = self._backstop.mixed([cloud.backstop for cloud in clouds], shares)
+        new.missed[...] = (np.exp(shares) * [cloud.missed[0] for cloud in clouds]).sum(axis=0)
+        pooled = np.concatenate([cloud.particles for cloud in clouds], axis=1)
+        logs = pooled[0] + shares.repeat(layout.count, axis=0)
+        drawn = weights.ancestors(logs, streams(new.seed, "mixture").uniform(1), layout.count)
+        new.particles[...] = np.take_along_axis(pooled, drawn[None], axis=1)
+        new.particles[0], new.stage[...] = -math.log(layout.count), Stage.SETTLED
+        return mixture
+
     def shortfall(
         self, belief: Array, readings: Array, actions: Array, numbers: Array
     ) -> str | None:
@@ -148,7 +162,7 @@ class Particles(aifsim.Inference):
         if stage == Stage.MOVE:
             old = old._replace(particles=weights.resampled(old.particles, stream.uniform(1)))
         draws = uniform(len(layout.sampled), stage != Stage.SETTLED)
-        guesses = uniform(self._guesses, bool((old.actions < 0).any() or (actions < 0).any()))
+        guesses = uniform(len(actions), bool((old.actions < 0).any() or (actions < 0).any()))
         new = layout.cloud(posterior := np.empty(belief.shape))
         posterior[: layout.header] = belief[: layout.header]
         inputs = old.as_lanes, old.numbers, old.actions, columns, actions, draws, guesses

@@ -9,7 +9,7 @@ With x the sampled factors, bₖ the vector of each other factor, and o the read
 
 import collections
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,14 +65,9 @@ class _Piece(NamedTuple):
         return logs.circuit.lookup(logs.reshape(-1, *logs.shape[len(known) :]), index)
 
 
-def guesses(model: Model) -> int:
-    """The random numbers that stand in for missing actions: the move's, then each sensor's."""
-    return len(model.controls) * (1 + sum(bool(t.reads("control")) for t in _sensors(model)))
-
-
-def _acted(model: Model, actions: Mapping[str, Rows], uniforms: Iterator[Rows]) -> dict[str, Rows]:
+def _acted(model: Model, actions: Mapping[str, Rows], uniforms: Rows) -> dict[str, Rows]:
     """`actions`, with any label in place of a missing one."""
-    guessed = {c.name: (next(uniforms) * float(c.size)).floor() for c in model.controls}
+    guessed = {c.name: (uniforms[k] * float(c.size)).floor() for k, c in enumerate(model.controls)}
     return {name: (index < 0.0).choose(guessed[name], index) for name, index in actions.items()}
 
 
@@ -87,8 +82,8 @@ def _moved(table: Table, own: Rows, values: Mapping[str, Rows], numbers: Rows) -
 def compile_step(layout: Layout, stage: Stage, budget: int) -> Program:
     """particles, the cloud's numbers and actions, columns, actions, draws, guesses -> particles
 
-    The draws are a uniform number for each sampled factor. A move to a factor of over `budget`
-    values is drawn without regard to the readings.
+    The draws are a uniform number for each sampled factor, and the guesses one for each control. A
+    move to a factor of over `budget` values is drawn without regard to the readings.
     """
     model, circuit = layout.model, Circuit()
     weight, old = layout.read(circuit)
@@ -97,8 +92,8 @@ def compile_step(layout: Layout, stage: Stage, budget: int) -> Program:
     actions = model.indices(circuit, model.controls)
     sampled = [factor.name for factor in model.factors if factor.name in layout.sampled]
     draws = dict(zip(sampled, circuit.input(len(sampled)), strict=True))
-    spare = iter(circuit.input(guesses(model)))
-    before = {name: old[name] for name in sampled} | _acted(model, applied, spare)
+    guesses = circuit.input(len(model.controls))
+    before = {name: old[name] for name in sampled} | _acted(model, applied, guesses)
 
     # First what the readings have no say in. The `priors` wait for them, the sampled ones first.
     values, priors = dict[str, Rows](), dict[str, Rows]()
@@ -117,10 +112,10 @@ def compile_step(layout: Layout, stage: Stage, budget: int) -> Program:
     # A piece of a sensor counts with the last of its factors that waits.
     order = {name: position for position, name in enumerate(priors)}
     pieces, walked = collections.defaultdict(list), []
+    controls = _acted(model, actions, guesses)
     for sensor, column in zip(_sensors(model), columns, strict=True):
-        controls = _acted(model, actions, spare) if sensor.reads("control") else {}
         if not has_small_pieces(sensor):
-            walked.append((sensor, column, controls))
+            walked.append((sensor, column))
             continue
         for piece in sensor.tree.pieces:
             last = max(order.keys() & piece.factors, key=order.__getitem__, default=None)
@@ -136,7 +131,7 @@ def compile_step(layout: Layout, stage: Stage, budget: int) -> Program:
             values[name] = vector.sample(draws[name])
         else:
             new[name] = vector
-    for sensor, column, controls in walked:
+    for sensor, column in walked:
         gains.append(circuit.lookup(column, sensor.tree.walk(circuit, values | controls)))
     for name, table in layout.traced.items():
         if stage == Stage.START and is_prior(model, table):
