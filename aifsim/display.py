@@ -130,7 +130,7 @@ def _drawn(grid: Grid) -> str:
             for row in cells[1:]:
                 table.add_row(*(Text(row[column]) for column in (*range(left), *page)))
             console.print(*[""] * bool(position), table)
-    return capture.get().removesuffix("\n")
+    return "\n".join(line.rstrip() for line in capture.get().splitlines())
 
 
 def as_text(blocks: Iterable[Block]) -> str:

@@ -28,6 +28,9 @@ from .circuits.tensors import Ring as Ring
 from .circuits.tensors import Tensor as Tensor
 from .circuits.tensors import contract as contract
 from .data.sheet import Sheet as Sheet
+from .errors import BeliefFormError as BeliefFormError
+from .errors import ImpossibleEndingError as ImpossibleEndingError
+from .errors import ImpossibleReadingError as ImpossibleReadingError
 from .errors import needs_extra as needs_extra
 from .filtering.certainty import certain_factors as certain_factors
 from .filtering.certainty import independent_groups as independent_groups
@@ -85,9 +88,6 @@ from .roles.forecast import PredictingForecaster as PredictingForecaster
 from .roles.forecast import Question as Question
 from .roles.forecast import by_weights as by_weights
 from .roles.interfaces import Batch as Batch
-from .roles.interfaces import BeliefFormError as BeliefFormError
-from .roles.interfaces import ImpossibleEndingError as ImpossibleEndingError
-from .roles.interfaces import ImpossibleReadingError as ImpossibleReadingError
 from .roles.interfaces import LogOdds as LogOdds
 from .roles.interfaces import Plugin as Plugin
 from .roles.interfaces import State as State

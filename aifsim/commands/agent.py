@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aifsim.circuits.tape import Array
-from aifsim.errors import DataError, ImpossibleError
+from aifsim.errors import BeliefFormError, DataError, ImpossibleError, ImpossibleReadingError
 from aifsim.model.dynamic import Model
 from aifsim.model.encoding import UnweightedError
 from aifsim.model.offers import offered
-from aifsim.roles.interfaces import BeliefFormError, ImpossibleReadingError
 from aifsim.simulation.live import LiveRun
 from aifsim.spec.loading import Spec, SpecLike, load
 

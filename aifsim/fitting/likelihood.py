@@ -15,12 +15,11 @@ from aifsim.circuits.tape import Array, UntapedError
 from aifsim.circuits.translation import UntranslatableError
 from aifsim.data.arranging import By, Data
 from aifsim.data.recording import Recording
-from aifsim.errors import ImpossibleError
+from aifsim.errors import ImpossibleError, ImpossibleReadingError
 from aifsim.fitting.parameters import Free, changes_for, tracer_for, values_of
 from aifsim.model.dynamic import Model
 from aifsim.model.numbers import NumbersProgram
 from aifsim.parallel.threads import check_wanted, on_threads, thread_count
-from aifsim.roles.interfaces import ImpossibleReadingError
 from aifsim.simulation.history import History
 from aifsim.simulation.replay import Replay, read_ticks
 from aifsim.simulation.scoring import Scoring

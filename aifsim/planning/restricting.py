@@ -9,10 +9,11 @@ import numpy as np
 from aifsim.circuits.circuit import Circuit
 from aifsim.circuits.program import Program
 from aifsim.circuits.tape import Array, halt_if, stacked
+from aifsim.errors import NoLegalActionError
 from aifsim.model.dynamic import Model
 from aifsim.planning.legality import Legality
 from aifsim.roles.forecast import Forecaster, weighing
-from aifsim.roles.interfaces import Batch, Inference, NoLegalActionError
+from aifsim.roles.interfaces import Batch, Inference
 from aifsim.spec.entries import Entry
 
 DEAD_END = -1e9  # added to a step's scores where no action is legal, so that plans avoid that

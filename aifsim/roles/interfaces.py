@@ -17,7 +17,7 @@ import attrs
 
 from aifsim.circuits.streams import Stream
 from aifsim.circuits.tape import Array
-from aifsim.errors import DataError, ImpossibleError
+from aifsim.errors import DataError
 from aifsim.roles.forecast import Forecaster, Joint, PredictingForecaster, Question, compile_product
 
 if TYPE_CHECKING:
@@ -62,32 +62,6 @@ class Batch:
     def place(self, lane: int) -> tuple[int, int]:
         """The run that `lane` holds, and the tick."""
         return int(self.runs[lane]), int(self.tick[0, 0])
-
-
-class ImpossibleReadingError(ImpossibleError):
-    """The spec `source` rules out a reading at `tick` of `run`, for the reason `cause`.
-
-    It keeps those parts, so that a caller with recorded data can name the row instead.
-    """
-
-    def __init__(self, source: str, run: int, tick: int, cause: str) -> None:
-        super().__init__(source, run, tick, cause)
-        self.source, self.run, self.tick, self.cause = source, run, tick, cause
-
-    def __str__(self) -> str:
-        return f"{self.source}: at tick {self.tick} of run {self.run}, {self.cause}"
-
-
-class ImpossibleEndingError(ImpossibleReadingError):
-    """What the model rules out is that the trial ends here, or that it goes on."""
-
-
-class NoLegalActionError(ImpossibleReadingError):
-    """The agent has to act, and no action is open to it."""
-
-
-class BeliefFormError(DataError):
-    """An inference plugin can take over this belief only if its model has `any_belief`."""
 
 
 def _defines_methods(cls: type) -> bool:

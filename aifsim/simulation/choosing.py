@@ -12,9 +12,10 @@ from aifsim.circuits.program import Program
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.streams import Stream
 from aifsim.circuits.tape import Array, halt_if
+from aifsim.errors import NoLegalActionError
 from aifsim.model.dynamic import Model
 from aifsim.model.gaussian import Control, LinearModel
-from aifsim.roles.interfaces import Batch, LogOdds, NoLegalActionError
+from aifsim.roles.interfaces import Batch, LogOdds
 from aifsim.spec.scenario import Choosing
 
 TIE = 1e-12  # probabilities that are this close count as equal

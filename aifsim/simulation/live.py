@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from aifsim.circuits.tape import Array, Tape
-from aifsim.errors import DataError
+from aifsim.errors import DataError, ImpossibleEndingError
 from aifsim.model.dynamic import Model
 from aifsim.model.ending import ENDS, GOES_ON, UNKNOWN
-from aifsim.roles.interfaces import Batch, Environment, ImpossibleEndingError, Outcome
+from aifsim.roles.interfaces import Batch, Environment, Outcome
 from aifsim.simulation.agents import BuiltAgent
 from aifsim.simulation.scheduler import Scheduler
 from aifsim.simulation.timeline import Timeline

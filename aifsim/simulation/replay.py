@@ -9,12 +9,12 @@ import numpy as np
 from aifsim.circuits.tape import Array, assign, read_at
 from aifsim.data.arranging import By, Data, read_recording
 from aifsim.data.recording import Recording, blank, for_agents, is_missing
-from aifsim.errors import DataError, ImpossibleError
+from aifsim.errors import DataError, ImpossibleError, ImpossibleReadingError
 from aifsim.filtering.discrete import check_size
 from aifsim.filtering.endings import stopped, with_endings
 from aifsim.model.dynamic import Model
 from aifsim.model.gaussian import TimedModel
-from aifsim.roles.interfaces import Batch, Environment, ImpossibleReadingError, Metric, Outcome
+from aifsim.roles.interfaces import Batch, Environment, Metric, Outcome
 from aifsim.simulation.gathering import Gathered
 from aifsim.simulation.simulator import Simulator
 from aifsim.spec.configured import Configured
