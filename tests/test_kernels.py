@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import numpy as np
@@ -161,3 +162,19 @@ def test_an_exact_product_keeps_what_rounding_takes():
     high, low = circuit.compile(*exact_product(matrix, circuit.input(5)))(vectors)
     exact = np.vectorize(Fraction, "O")
     close(exact(matrix) @ exact(vectors) - exact(high) - exact(low), 0, 1e-20)
+
+
+def test_threads_may_compile_one_circuit_at_once():
+    """A run's batches do, and from Python 3.12 on a cached property no longer holds them apart."""
+    circuit = Circuit()
+    values = circuit.input(3)
+    multiples = [values * float(k) for k in range(2, 40)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            programs = list(pool.map(lambda rows: circuit.compile(*[rows] * 20), multiples * 5))
+    finally:
+        sys.setswitchinterval(interval)
+    for k, program in enumerate(programs):
+        close(program(np.ones((3, 1))), np.full((20, 3, 1), k % 38 + 2))

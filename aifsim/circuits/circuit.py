@@ -46,6 +46,10 @@ def _pairs(left: Array, right: Array | int) -> Array:
     return pairs
 
 
+def _packed(code: int, size: int, *parts: Any) -> Packed:
+    return code, size, np.concatenate(parts, axis=None, dtype=np.int64, casting="unsafe").tobytes()
+
+
 class Circuit:
     """Collects instructions. `compile` gives the program that runs them.
 
@@ -69,8 +73,7 @@ class Circuit:
         that it reads. With `merge`, an equal instruction is reused. The other methods are built on
         this.
         """
-        layout = np.concatenate(parts, axis=None, dtype=np.int64, casting="unsafe")
-        packed, new = (code, size, layout.tobytes()), len(self._instructions)
+        packed, new = _packed(code, size, *parts), len(self._instructions)
         if (index := self._known.setdefault(packed, new) if merge else new) == new:
             self._instructions.append(packed)
         return index << SHIFT
@@ -305,9 +308,10 @@ class Circuit:
     def compile(self, *outputs: Rows | Sequence[Rows], integers: Sequence[int] = ()) -> Program:
         """The program that gives `outputs`; those at the positions `integers` as int32.
 
-        A sequence of rows is one output, with the parts one after another.
+        A sequence of rows is one output, with the parts one after another. The circuit is not
+        changed, so threads may compile it at once.
         """
-        shapes, built = [], len(self._instructions)
+        shapes, stores = [], []
         for position, output in enumerate(outputs):
             start, parts = 0, [output] if isinstance(output, Rows) else output
             if len(parts) > 1 and all(part.ids.size <= codes.WIDE for part in parts):
@@ -317,10 +321,9 @@ class Circuit:
                 if len(ids):
                     run = bool(ids[-1] - ids[0] == len(ids) - 1 and (ids[1:] - ids[:-1] == 1).all())
                     fields = [len(self._inputs) + position, start, len(ids), run]
-                    self.instruction(codes.STORE, 0, fields, ids[:1] if run else ids, merge=False)
+                    stores.append(_packed(codes.STORE, 0, fields, ids[:1] if run else ids))
                 start += len(ids)
             shape = output.shape if isinstance(output, Rows) and output.shape else (start,)
             shapes.append(Output(shape, np.int32 if position in integers else np.float64))
         pool = np.concatenate([*self._pool, np.zeros(1)], out=aligned(self._pool_size + 1))
-        instructions, self._instructions = self._instructions, self._instructions[:built]
-        return Program(instructions, pool, self._inputs, shapes)
+        return Program(self._instructions + stores, pool, self._inputs, shapes)
