@@ -1,4 +1,4 @@
-"""Writes files so that a failure leaves the earlier file whole."""
+"""Reads files up to a limit, and writes them so that a failure leaves the earlier file whole."""
 
 import contextlib
 import itertools
@@ -8,10 +8,22 @@ import shutil
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from aifsim.errors import Notice, OutputError
 
+_PART = 2**20  # bytes or characters
 unfinished: set[Path] = set()  # for a process that must leave at once to remove
+
+
+def read_past(file: Any, limit: int) -> Iterator[Any]:
+    """The parts of `file`, up to its end or just past `limit`.
+
+    Asking for that much at once would set it all aside, which on Windows takes real memory.
+    """
+    while limit >= 0 and (part := file.read(_PART)):
+        limit -= len(part)
+        yield part
 
 
 def _temporary(path: Path) -> Path:

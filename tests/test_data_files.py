@@ -1,6 +1,7 @@
 """CSV files as people save them."""
 
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas
@@ -270,3 +271,14 @@ def test_a_pattern_gives_its_files_and_an_odd_one_is_blamed(tmp_path):
     (tmp_path / "c.csv").write_text("arm,consent\nleft,yes\n")
     with pytest.raises(aifsim.DataError, match=r"c\.csv: .*'outcome', which is in 2 other files"):
         fitted(pattern)
+
+
+def test_a_small_file_takes_little_memory(tmp_path):
+    (path := tmp_path / "days.csv").write_text("umbrella\nyes\nno\n")
+    aifsim.infer(spec("umbrella"), path)  # imports come first
+    tracemalloc.start()
+    try:
+        aifsim.infer(spec("umbrella"), path)
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()

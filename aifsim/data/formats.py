@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from aifsim import limits
 from aifsim.errors import DataError, Error, LimitError, needs_extra
+from aifsim.files import read_past
 from aifsim.wording import memory
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def _text(path: Path, encoding: str) -> str:
             _check_size(path, file.seek(limits.DATA_BYTES) + len(file.read(1)))
             file.seek(0)
         with io.TextIOWrapper(file, encoding) as decoded:
-            text = decoded.read(limits.DATA_BYTES + 1)
+            text = "".join(read_past(decoded, limits.DATA_BYTES))
     _check_size(path, len(text))
     if "\0" in text:
         raise UnicodeError

@@ -160,7 +160,7 @@ def predictive(check: xarray.Dataset) -> Figure:
     width = max(1, enough, -(-trials // _POINTS))
     binned = in_bins(check, width)
     along = (binned["trial"].values + binned["last"].values) / 2 + 1
-    top = min(1.02, 1.2 * float(binned[["observed", "high"]].to_array().max()))
+    top = min(1.02, 1.2 * float(binned[["observed", "high"]].to_dataarray().max()))
     figure, grid = panels(check.sizes["curve"], 2, 2.1, sharey=True)
     for axes, name in zip(grid, binned["curve"].values, strict=True):
         curve = binned.sel(curve=name)

@@ -15,6 +15,7 @@ import tomli
 
 from aifsim import deadline, limits
 from aifsim.errors import LimitError, SpecError
+from aifsim.files import read_past
 from aifsim.model.factor import Factor
 from aifsim.roles.guard import blame
 from aifsim.roles.registry import Registration, Registry
@@ -47,7 +48,7 @@ def known_suffixes(registry: Registry) -> str:
 def file_content(path: Path) -> bytes:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            content = file.read(limits.FILE_BYTES + 1)
+            content = b"".join(read_past(file, limits.FILE_BYTES))
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         mend = " Check the path; `aifsim init` lists the examples." * isinstance(
