@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import aifsim
 from aifsim.circuits.circuit import ZERO
 from aifsim.circuits.tape import Array
 from aifsim.circuits.tracing import Tracer, fix
@@ -134,7 +135,7 @@ class Build:
             own.build()
             return own._metrics([()], jobs)
         except Error as error:
-            kind = next(each for each in type(error).__mro__ if each.__module__ == Error.__module__)
+            kind = next(each for each in type(error).__mro__ if each.__name__ in aifsim.__all__)
             raise kind(f"{error} The sweep's point is {name}.") from error.__cause__
 
     def _metrics(self, points: Sequence[Sequence[Any]], jobs: int | None) -> list[dict[str, Array]]:
