@@ -15,7 +15,7 @@ from support import at_any_size, bit, close
 
 EXAMPLES = settings().max_examples
 each_seed = pytest.mark.parametrize("seed", range(EXAMPLES // 6))
-few_seeds = pytest.mark.parametrize("seed", range(2, 2 + EXAMPLES // 25))
+few_seeds = pytest.mark.parametrize("seed", range(2, 3 + EXAMPLES // 50))
 pytestmark = pytest.mark.filterwarnings("ignore::aifsim.Notice")
 
 

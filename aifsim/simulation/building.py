@@ -135,7 +135,7 @@ class Build:
             own.build()
             return own._metrics([()], jobs)
         except Error as error:
-            kind = next(each for each in type(error).__mro__ if each.__name__ in aifsim.__all__)
+            kind = next(each for each in type(error).__mro__ if each.__name__ in dir(aifsim))
             raise kind(f"{error} The sweep's point is {name}.") from error.__cause__
 
     def _metrics(self, points: Sequence[Sequence[Any]], jobs: int | None) -> list[dict[str, Array]]:
