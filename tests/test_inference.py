@@ -1,6 +1,7 @@
 """Inference plugins on random models, against enumeration."""
 
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given
 
@@ -239,3 +240,29 @@ def test_a_transition_in_pieces_predicts_as_it_does_whole(monkeypatch, inference
     whole, pieced = run(10**9), run(0)
     for name in (name for name in whole if "tracking" not in name):  # rounding breaks its ties
         close(pieced[name], whole[name])
+
+
+@pytest.mark.parametrize("inference", INFERENCE)
+@pytest.mark.parametrize("order", [["x", "go"], ["go", "x"]])
+def test_a_wide_dense_transition_under_known_and_missed_actions(inference, order):
+    random, size = np.random.default_rng(0), 70
+    moves, sensor = random.dirichlet(np.ones(size), (3, size)), random.dirichlet([1, 1], size)
+    table = moves if order[0] == "go" else moves.swapaxes(0, 1)
+    document = {
+        "controls": {"go": {"values": [0, 1, 2]}},
+        "factors": {"x": {"values": range(size), "depends_on": order, "table": table}},
+        "modalities": {"seen": bit(depends_on=["x"], table=sensor)},
+        "agent": {"inference": inference},
+        "data": {"order": "observe-act"},
+    }
+    rows = pandas.DataFrame({"seen": [0, 1, 1, 0, 1], "go": [2, 0, None, 1, 0]})
+    belief, expected = np.full(size, 1 / size), []
+    for seen, go in rows.itertuples(index=False):
+        expected.append(belief * sensor[:, seen] / (belief @ sensor[:, seen]))
+        belief = expected[-1] @ (moves.mean(axis=0) if np.isnan(go) else moves[int(go)])
+    for count in (1, 20):
+        close(aifsim.replay(document, [rows] * count)["main/beliefs/x"][-1], expected)
+    if inference == "exact":
+        close(aifsim.infer(document, rows[:3])["x"], expected[:3])
+        scores = np.log(sensor[:, 0] / size)[:, None] + np.log(moves[2] * sensor[:, 1])
+        close(aifsim.infer(document, rows[:2], "viterbi").log_probability, scores.max())

@@ -178,3 +178,31 @@ def test_threads_may_compile_one_circuit_at_once():
         sys.setswitchinterval(interval)
     for k, program in enumerate(programs):
         close(program(np.ones((3, 1))), np.full((20, 3, 1), k % 38 + 2))
+
+
+@pytest.mark.parametrize("ring", Ring)
+@pytest.mark.parametrize("pooled", [False, True])
+def test_sums_of_any_length_in_any_batch(ring, pooled):
+    lengths, random = [0, 1, 2, 64, 65, 0, 300], np.random.default_rng(0)
+    owners = np.arange(len(lengths)).repeat(lengths)
+    a, b = random.random((len(owners), LANES)), random.random(len(owners))
+    if ring.on_logs:
+        a, a[:3, 0] = -2000 * a, -np.inf
+    circuit = Circuit()
+    terms = circuit.input(len(b)), b if pooled else circuit.rows(b)
+    program = circuit.compile(circuit.sums(len(lengths), owners, *terms, ring))
+    add = {Ring.MAX_PLUS: np.maximum, Ring.LOG_PLUS: np.logaddexp}.get(ring, np.add)
+    products, zero = (a + b[:, None], -np.inf) if ring.on_logs else (a * b[:, None], 0.0)
+    (found,) = program(a)
+    close(found, [add.reduce(products[owners == k], initial=zero) for k in range(len(lengths))])
+    for lanes in (1, 5, 9, 25):
+        assert (program(a[:, :lanes])[0] == found[:, :lanes]).all()
+
+
+@pytest.mark.parametrize("lanes", [5, 9, 25])
+def test_a_short_block_touches_only_its_own_lanes(lanes):
+    circuit, around = Circuit(), np.full(3 * lanes + 32, -7, np.int32)
+    program = circuit.compile(circuit.input(3) + circuit.input(1), integers=[0])
+    given, own = np.arange(3 * lanes, dtype=np.int32).reshape(3, -1), around[16:-16].reshape(3, -1)
+    program(given, np.ones((1, lanes)), into=[own])
+    assert (own == given + 1).all() and {*around[:16], *around[-16:]} == {-7}

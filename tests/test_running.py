@@ -263,3 +263,23 @@ def test_scenarios_share_a_model_only_where_it_is_the_same():
     assert likelier.likelihood["bit"][0] == 0.75 and texts.variables["bit"].labels == ("0", "1")
     with pytest.raises(aifsim.SpecError, match="labels are all strings or all integers"):
         loaded.with_overrides({"parameters.labels": [False, True]})
+
+
+@pytest.mark.parametrize("name", ["roomba", "bandit", "treasure-hunt", "regulator", "hint"])
+def test_other_runs_and_seeds_share_a_build_and_give_what_a_fresh_spec_does(name, monkeypatch):
+    loaded = spec(name)
+    scenario = next(iter(loaded.scenarios))
+    aifsim.run(loaded, scenario, runs=1, seed=1)
+    fresh = aifsim.run(spec(name, {"run.runs": 3, "run.seed": 7}), scenario)
+    monkeypatch.setattr("aifsim.simulation.agents.BuiltAgent.__init__", None)
+    again = aifsim.run(loaded, scenario, runs=3, seed=7)
+    np.testing.assert_equal(arrays(again), arrays(fresh))
+    assert again.attrs == fresh.attrs and again[scenario].attrs == fresh[scenario].attrs
+    with pytest.raises(aifsim.SpecError, match=r"run\.runs: it must be >= 1"):
+        aifsim.run(loaded, scenario, runs=0)
+
+
+def test_any_list_of_numbers_is_written_back_as_it_was():
+    lists = {"a": [1e-7, 0.1, 5e-324, -0.0, 3], "b": [1.5, np.inf], "c": [2**70, 1], "d": [1e300]}
+    written = tomli.loads(spec("weather", {"parameters": lists}).to_toml())["parameters"]
+    assert repr({name: written[name] for name in lists}) == repr(lists)

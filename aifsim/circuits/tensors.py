@@ -266,6 +266,13 @@ def contract(a: Tensor, b: Tensor, keep: Collection[Dim], ring: Ring = Ring.PLAI
     return _dense(a, b, _best_run_last([dim for dim in order if dim in keep], a, b), ring)
 
 
+def outer(tensors: Sequence[Tensor], ring: Ring) -> Tensor:
+    """The product in `ring` of `tensors` that share no axis, with the axes in their order."""
+    dims = [dim for tensor in tensors for dim in tensor.dims]
+    product = functools.reduce(lambda a, b: contract(a, b, dims, ring), tensors)
+    return Tensor.of(product.circuit, product.rows(dims), dims)
+
+
 def _suits_panels(matrix: Tensor, keep: Collection[Dim]) -> bool:
     summed = math.prod(size for dim, size in matrix.sizes.items() if dim not in keep)
     return min(summed, matrix.shape[-1]) >= 4 * codes.WIDE

@@ -14,7 +14,7 @@ import numpy as np
 from aifsim.circuits.elimination import Elimination
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tape import Array
-from aifsim.circuits.tensors import Ring, Tensor, contract
+from aifsim.circuits.tensors import Ring, Tensor, contract, outer
 from aifsim.filtering.forest import Belief, Scope
 from aifsim.model.table import Table
 from aifsim.model.tree import Piece
@@ -70,13 +70,6 @@ def _dwarfs(parts: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
     return bool(2 * np.count_nonzero(cells) > cells.size)
 
 
-def _outer(tensors: Sequence[Tensor], ring: Ring) -> Tensor:
-    """Their product, with its axes in their order."""
-    dims = [dim for tensor in tensors for dim in tensor.dims]
-    product = functools.reduce(lambda a, b: contract(a, b, dims, ring), tensors)
-    return Tensor.of(product.circuit, product.rows(dims), dims)
-
-
 def _added(terms: Sequence[Tensor], dims: Sequence[Hashable], ring: Ring) -> Tensor:
     if len(terms) == 1:
         return terms[0]
@@ -119,7 +112,7 @@ class Prediction:
             chosen = [tensor for name, tensor in self._actions.items() if name in dims]
             beliefs = self._belief.covering(factors, self._ring)  # type: ignore[arg-type]
             if chosen and len(beliefs) == 1 and _dwarfs(parts, [*chosen, *beliefs]):
-                beliefs, chosen = [_outer([*chosen, *beliefs], self._ring)], []
+                beliefs, chosen = [outer([*chosen, *beliefs], self._ring)], []
             tensors = [*beliefs, *parts, *chosen]
             if not settled and any(len(table.tree.scopes) > 1 for table in moving):
                 tensors = _narrowed(tensors, [str(dim) for dim in factors if dim not in keep])

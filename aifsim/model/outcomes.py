@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from aifsim.circuits.circuit import ZERO
+from aifsim.circuits.circuit import ZERO, Circuit
 from aifsim.circuits.rows import Rows
 from aifsim.circuits.tape import Array
-from aifsim.circuits.tensors import Ring, Tensor, contract
+from aifsim.circuits.tensors import Ring, Tensor, contract, outer
 from aifsim.model.sparse import Sparse, is_sparse
 from aifsim.model.table import Table
 
@@ -76,9 +76,7 @@ class Outcomes:
         `weights` is the probability of each leaf.
         """
         circuit, size = weights.circuit, self.values.shape[1]
-        if self._is_dense and weights.ids.any():
-            leaves = self.table.tree.by_action
-            possible = leaves[weights.ids[leaves] != ZERO]
+        if self._is_dense and (possible := weights.ids != ZERO).any():
             pair = (
                 Tensor.of(circuit, weights[possible], "l"),
                 Tensor.of(circuit, self.values[possible], "lv"),
@@ -89,6 +87,20 @@ class Outcomes:
         base, owners, leaves, factors = self._terms
         shared = 1.0 if base is None else circuit.dot(weights, base, ring)
         return circuit.sums(size, owners, circuit.join([weights, shared])[leaves], factors, ring)
+
+    def expected(self, circuit: Circuit, beliefs: Mapping[str, Rows], ring: Ring) -> Rows:
+        """Each column's expectation in `ring`, under any independent `beliefs` of the parents.
+
+        They are vectors of `circuit` by name. A dense table keeps the rows of one action together,
+        since a run reads those alone.
+        """
+        reads = self.table.tree.reads
+        if not (self._is_dense and reads):
+            return self.weighted(self.table.expectation.weights(circuit, beliefs, ring), ring)
+        parents = sorted(reads, key=lambda parent: parent.role != "control")
+        weights = outer([Tensor.of(circuit, beliefs[p.name], [p.name]) for p in parents], ring)
+        cells = Tensor.of(circuit, self.values[self._cases], [*(p.name for p in reads), ()])
+        return contract(weights, cells, [()], ring).rows()
 
     def under(
         self, beliefs: Mapping[str, Rows], weights: Callable[[], Rows], late: Collection[str]

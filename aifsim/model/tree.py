@@ -199,13 +199,6 @@ class Tree:
             for index, scope in enumerate(self.scopes)
         )
 
-    @functools.cached_property
-    def by_action(self) -> Array:
-        """Its leaves, with those of one action together, since a run reads the rows of only one."""
-        cases = self.dense(sorted(self.reads, key=lambda parent: parent.role != "control")).leaves
-        leaves, firsts = np.unique(cases, return_index=True)
-        return np.asarray(leaves[firsts.argsort()])
-
     def dense(self, parents: Sequence[Variable]) -> Piece:
         """The leaf of every case of `parents`, which include all that the tree reads."""
         return self._piece(parents, ())

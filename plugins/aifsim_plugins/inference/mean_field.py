@@ -209,8 +209,7 @@ def _outcomes(table: Table, numbers: Rows) -> Outcomes:
 
 def predicted(table: Table, beliefs: Mapping[str, Rows], numbers: Rows) -> Rows:
     """A factor's next vector, from its transition and the vectors of its independent parents."""
-    weights = table.expectation.weights(numbers.circuit, beliefs, Ring.GUARDED)
-    return _outcomes(table, numbers).weighted(weights, Ring.GUARDED)
+    return _outcomes(table, numbers).expected(numbers.circuit, beliefs, Ring.GUARDED)
 
 
 def _supported(
