@@ -190,20 +190,19 @@ class Circuit:
         """
         if ring == codes.LOG_PLUS:
             return self._log_sums(count, owners, a, b)
-        pooled = not isinstance(b, Rows)
+        pooled, plain = not isinstance(b, Rows), ring <= codes.GUARDED
         left, right = a.ids, b.ids if isinstance(b, Rows) else b.astype(np.float64, copy=False)
-        ids = np.zeros(count, np.int64)
-        kept = np.logical_and(left, right)  # neither is ZERO
-        if ring <= codes.GUARDED and _has_zero(kept):
+        if plain and (_has_zero(left) or _has_zero(right)):
+            kept = np.logical_and(left, right)
             owners, left, right = owners[kept], left[kept], right[kept]
         lengths = np.bincount(owners, minlength=count)
         if len(left) > 4 * _CHAIN and lengths.max() > 4 * _CHAIN:
             terms = Rows(self, left), right if pooled else Rows(self, right)
             return self._in_stages(lengths, owners, terms, ring)
-        computed = lengths > (0 if ring <= codes.GUARDED else -1)
-        if ring <= codes.GUARDED or pooled:
-            unit = right == (ring <= codes.GUARDED) if pooled else (right == ONE) | (left == ONE)
-            if np.count_nonzero(unit) and np.count_nonzero(alias := unit & (lengths[owners] == 1)):
+        ids, computed = np.zeros(count, np.int64), lengths > (0 if plain else -1)
+        if (plain or pooled) and np.count_nonzero(lone := lengths == 1):
+            unit = right == plain if pooled else np.minimum(left, right) == ONE
+            if np.count_nonzero(alias := unit & lone[owners]):
                 ids[owners[alias]] = left[alias] if pooled else np.maximum(left, right)[alias]
                 computed[owners[alias]] = False
                 left, right = left[~alias], right[~alias]
@@ -234,18 +233,18 @@ class Circuit:
     def _new_sums(
         self, lengths: Array, left: Array, right: Array, ring: int, pooled: bool
     ) -> Array:
-        pairs = _pairs(left, right.view(np.int64)).tobytes()
-        ends = [16 * end for end in itertools.accumulate(lengths.tolist())]
-        keys = [pairs[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        pairs = _pairs(left, right.view(np.int64))
+        packed, ends = pairs.tobytes(), [16 * n for n in itertools.accumulate(lengths.tolist())]
+        keys = [packed[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
         def add(new: Array | slice) -> Rows:
             terms, own = new if isinstance(new, slice) else new.repeat(lengths), lengths[new]
-            cells: Any = right[terms]
+            chosen, cells = pairs[terms], right[terms]
             if pooled and np.count_nonzero(cells != cells[:1]):
-                cells = self.pooled(cells) + np.arange(len(cells))
+                chosen[:, 1] = np.arange(first := self.pooled(cells), first + len(cells))
             elif pooled:
-                cells = self.pooled(cells[:1])
-            layout = [ring, pooled], 2 * own.cumsum(), _pairs(left[terms], cells)
+                chosen[:, 1] = self.pooled(cells[:1])
+            layout = [ring, pooled], 2 * own.cumsum(), chosen
             return self.emit(codes.SUMS, len(own), *layout, merge=False)
 
         return self._shared((codes.SUMS, ring, pooled), keys, add)
