@@ -16,6 +16,7 @@ from aifsim.circuits.kernel.arithmetic import (
 )
 from aifsim.circuits.kernel.compiling import inline, piece
 from aifsim.circuits.kernel.factoring import absorb, product, rotate
+from aifsim.circuits.kernel.loading import fitting_lanes
 from aifsim.circuits.kernel.memory import (
     Span,
     any_less,
@@ -25,7 +26,6 @@ from aifsim.circuits.kernel.memory import (
     load,
     load_first,
     store,
-    store_first,
 )
 from aifsim.circuits.kernel.sums import contract, sums
 
@@ -43,6 +43,11 @@ def _set(registers: Any, register: int, value: Any) -> None:
 def _may_be_short(width: int) -> bool:
     """Whether a block of this `width` can have spare lanes."""
     return 1 < width < codes.WIDEST
+
+
+def _parts(width: int) -> list[int]:
+    """The widths in which such a block's rows may be stored, the widest first."""
+    return [width >> k for k in range(width.bit_length() if _may_be_short(width) else 1)]
 
 
 @inline
@@ -76,12 +81,14 @@ def _store(array: Any, code: Any, at: int, block: Any, registers: Any, width: in
     if cells.item == "float64" and rows > codes.WIDE and is_run and lanes == width:
         copy_cells(cells, 0, registers, code[at + 2] * width, rows * width)
         return
-    for row in range(rows):
-        register = code[at + 2] + row if is_run else code[at + 2 + row]
-        if _may_be_short(width) and left < width:
-            store_first(cells, row * stride + lane, left, _get(registers, register, width))
-        else:
-            store(cells, row * stride + lane, _get(registers, register, width))
+    # A short block's rows go in two parts that overlap. A masked store is slow on many processors.
+    for part in _parts(width):
+        if left >= part:
+            for row in range(rows):
+                first = (code[at + 2] + row if is_run else code[at + 2 + row]) * width
+                for k in (0, left - part) if part < width else (0,):
+                    store(cells, row * stride + lane + k, load(registers, first + k, part))
+            return
 
 
 @piece
@@ -116,17 +123,24 @@ def _map(code: Any, at: int, registers: Any, out: int, rows: int, width: int) ->
     _elementary(function, registers, out * width, (out + rows) * width, strip)
 
 
+def _picking(width: int) -> int:
+    """The lanes that pick among choices at once. Each keeps several numbers at hand."""
+    return min(width, fitting_lanes(4))
+
+
 @inline
-def _sample(code: Any, at: int, end: int, registers: Any, width: int) -> Any:
+def _sample(code: Any, at: int, end: int, registers: Any, out: int, width: int) -> None:
     """Layout: a uniform number, then probabilities. Rounding never lands on a zero."""
-    number = _get(registers, code[at], width)
-    chosen = total = filled(width, 0.0)
-    for row in range(end - at - 1):
-        probability = _get(registers, code[at + 1 + row], width)
-        candidate = if_less(0.0, probability, float(row), chosen)
-        chosen = if_less(number, total, chosen, candidate)
-        total = total + probability
-    return chosen
+    part = _picking(width)
+    for lane in range(0, width, part):
+        number = load(registers, code[at] * width + lane, part)
+        chosen = total = filled(part, 0.0)
+        for row in range(end - at - 1):
+            probability = load(registers, code[at + 1 + row] * width + lane, part)
+            candidate = if_less(0.0, probability, float(row), chosen)
+            chosen = if_less(number, total, chosen, candidate)
+            total = total + probability
+        store(registers, out * width + lane, chosen)
 
 
 @piece
@@ -134,18 +148,20 @@ def _lookup(code: Any, at: int, pool: Any, registers: Any, out: int, rows: int, 
     """Layout: the index, the choices, whether they are in the pool, then where they are."""
     index, last, pooled, first = code[at] * width, code[at + 1] - 1, code[at + 2], code[at + 3]
     if width > 1 and last < _FEW_CHOICES:
-        wanted = load(registers, index, width)
-        for row in range(rows):
-            chosen = filled(width, 0.0)
-            for choice in range(last + 1):
-                cell = choice * rows + row
-                other = (
-                    filled(width, pool[first + cell])
-                    if pooled
-                    else _get(registers, code[at + 3 + cell], width)
-                )
-                chosen = if_less(wanted, float(choice), chosen, other) if choice else other
-            _set(registers, out + row, chosen)
+        part = _picking(width)
+        for lane in range(0, width, part):
+            wanted = load(registers, index + lane, part)
+            for row in range(rows):
+                chosen = filled(part, 0.0)
+                for choice in range(last + 1):
+                    cell = choice * rows + row
+                    other = (
+                        filled(part, pool[first + cell])
+                        if pooled
+                        else load(registers, code[at + 3 + cell] * width + lane, part)
+                    )
+                    chosen = if_less(wanted, float(choice), chosen, other) if choice else other
+                store(registers, (out + row) * width + lane, chosen)
         return
     for k in range(width):
         start = min(max(int(registers[index + k]), 0), last) * rows
@@ -263,7 +279,7 @@ def run_block(
         elif instruction == codes.WALK:
             _walk(code, at, registers, out, width)
         elif instruction == codes.SAMPLE:
-            _set(registers, out, _sample(code, at, here, registers, width))
+            _sample(code, at, here, registers, out, width)
         elif instruction == codes.LOOP:
             lap = lap + 1 if _loop(code, at, registers, lap, width) else 0
             if lap:

@@ -12,6 +12,7 @@ import llvmlite
 import platformdirs
 from llvmlite import binding
 
+from aifsim.circuits.kernel.codes import WIDEST
 from aifsim.errors import OutputError
 from aifsim.files import replacing
 
@@ -28,6 +29,14 @@ def _machine() -> Any:
     target = binding.Target.from_triple(binding.get_process_triple())
     features = binding.get_host_cpu_features().flatten()
     return target.create_target_machine(binding.get_host_cpu_name(), features, opt=2, jit=True)
+
+
+def fitting_lanes(vectors: int) -> int:
+    """The widest that so many `vectors` can be, and still fit this processor's registers together.
+
+    AVX-512 has 32 registers of 8 floats. AVX2 has 16 of 4, and ARM's NEON 32 of 2.
+    """
+    return min((256 if binding.get_host_cpu_features().get("avx512f") else 64) // vectors, WIDEST)
 
 
 def machine_code(instructions: str) -> bytes:

@@ -19,6 +19,7 @@ from llvmlite import ir
 from aifsim.circuits.kernel.arithmetic import DOUBLE, INT32, INT64, Lanes, Number, spread
 
 ITEMS = {"float64": DOUBLE, "int64": INT64, "int32": INT32}
+_COMPARED = 8  # lanes at a time
 _builder: contextvars.ContextVar[Any] = contextvars.ContextVar("builder")
 
 
@@ -170,9 +171,11 @@ def joined(lanes: Sequence[Lanes]) -> Lanes:
     return Lanes(builder, vector)
 
 
-def split(x: Lanes) -> list[Lanes]:
-    """Each lane by itself."""
-    return [Lanes(x.builder, spread(x.builder, _scalar(x, lane), 1)) for lane in range(x.width)]
+def split(x: Lanes, width: int = 1) -> list[Lanes]:
+    """Its lanes, `width` at a time."""
+    builder, places = x.builder, ir.VectorType(INT32, width)
+    parts = (places(list(range(first, first + width))) for first in range(0, x.width, width))
+    return [Lanes(builder, builder.shuffle_vector(x.value, x.value, part)) for part in parts]
 
 
 def _as_floats(items: Any) -> Lanes:
@@ -193,32 +196,15 @@ def store(memory: Span, index: Any, x: Lanes) -> None:
     x.builder.store(_as_items(memory, x), memory._vector(index, x.width), align=4)
 
 
-def _masked(name: str, memory: Span, index: Any, count: Int, width: int) -> tuple[Any, ...]:
-    """The intrinsic `name` for the first `count` of `width` items, their type, and its operands."""
+def load_first(memory: Span, index: Any, count: Int, width: int) -> Lanes:
+    """As `load`, of only `count` items. The other lanes repeat the first."""
     builder, kind = count.builder, ir.VectorType(ITEMS[memory.item], width)
     places = ir.VectorType(INT64, width)(list(range(width)))
     mask = builder.icmp_signed("<", places, spread(builder, count.value, width))
     pointer = builder.bitcast(memory.pointer(index, count), kind.as_pointer())
-    return (
-        f"llvm.masked.{name}.v{width}{kind.element.intrinsic_name}.p0",
-        kind,
-        pointer,
-        INT32(4),
-        mask,
-    )
-
-
-def load_first(memory: Span, index: Any, count: Int, width: int) -> Lanes:
-    """As `load`, of only `count` items. The other lanes repeat the first."""
-    name, kind, *operands = _masked("load", memory, index, count, width)
-    first = spread(count.builder, count.builder.load(memory.pointer(index)), width)
-    return _as_floats(_called(name, kind, *operands, first))
-
-
-def store_first(memory: Span, index: Any, count: Int, x: Lanes) -> None:
-    """As `store`, of only `count` lanes."""
-    name, _, *operands = _masked("store", memory, index, count, x.width)
-    _called(name, ir.VoidType(), _as_items(memory, x), *operands)
+    first = spread(builder, builder.load(memory.pointer(index)), width)
+    name = f"llvm.masked.load.v{width}{kind.element.intrinsic_name}.p0"
+    return _as_floats(_called(name, kind, pointer, INT32(4), mask, first))
 
 
 def gather(memory: Span, index: Any, stride: Any, width: int) -> Lanes:
@@ -250,8 +236,12 @@ def prefetch(address: Any) -> None:
 def any_less(a: Number, b: Number) -> Any:
     """Whether `a` is less than `b` in any lane."""
     builder, width = _builder.get(), max(symbol(x).width for x in (a, b))
-    less = builder.fcmp_ordered("<", filled(width, a).value, filled(width, b).value)
-    bits = builder.bitcast(less, ir.IntType(width))
+    # A part at a time: most processors are slow to gather the flags of a long vector.
+    parts = zip(*(split(filled(width, x), min(width, _COMPARED)) for x in (a, b)), strict=True)
+    less = functools.reduce(
+        builder.or_, (builder.fcmp_ordered("<", x.value, y.value) for x, y in parts)
+    )
+    bits = builder.bitcast(less, ir.IntType(less.type.count))
     return Int.flag(builder.icmp_unsigned("!=", bits, bits.type(0)))
 
 

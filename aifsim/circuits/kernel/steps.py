@@ -21,8 +21,7 @@ from aifsim.circuits.kernel.memory import (
     store,
 )
 
-_TILE = 8  # floats in a cache line
-_LINE = tuple(range(_TILE))
+_TILE = tuple(range(codes.STRIP))  # the lines of a square that is transposed at once
 
 
 @inline
@@ -61,20 +60,29 @@ def _copy(target: Any, source: Any, rows: int, lanes: int, item: str, size: int)
             cells[0][0] = cells[1][0]
 
 
+def _by_row(side: Any) -> Any:
+    return side[0], side[1]
+
+
+def _by_lane(side: Any) -> Any:
+    return side[0], side[2]
+
+
 @inline
-def _transpose(close: Any, apart: Any, rows: int, lanes: int, gathers: bool) -> None:
-    """Copies floats between a side whose lanes are `close`, and one where they lie `apart`."""
-    for lane in range(0, lanes, _TILE):
-        for row in range(rows):
-            line = Span(close[0] + row * close[1] + lane * 8, _TILE, "float64")
-            cells = [
-                Span(apart[0] + row * apart[1] + (lane + k) * apart[2], 1, "float64") for k in _LINE
-            ]
-            if gathers:
-                store(line, 0, joined([cell[0] for cell in cells]))
-            else:
-                for cell, value in zip(cells, split(load(line, 0, _TILE)), strict=True):
-                    cell[0] = value
+def _transpose(target: Any, source: Any, counts: Any, item: str, size: int) -> None:
+    """Copies a matrix whose rows are contiguous in `source`, and whose columns are in `target`.
+
+    Each side is (address, bytes between its contiguous lines). The last tiles overlap the others.
+    """
+    for begin in range(0, counts[0], len(_TILE)):
+        row = min(begin, counts[0] - len(_TILE))
+        for start in range(0, counts[1], len(_TILE)):
+            column = min(start, counts[1] - len(_TILE))
+            given = [source[0] + (row + k) * source[1] + column * size for k in _TILE]
+            tile = [split(load(Span(line, len(_TILE), item), 0, len(_TILE))) for line in given]
+            for k in _TILE:
+                line = Span(target[0] + (column + k) * target[1] + row * size, len(_TILE), item)
+                store(line, 0, joined([cells[k] for cells in tile]))
 
 
 @piece
@@ -97,14 +105,15 @@ def _move(steps: Any, at: int) -> None:
             for lane in range(lanes):
                 for offset in range(0, rows * size, 64):
                     prefetch(first + step + lane * lane_step + offset)
-    if size == 8 and lanes % _TILE == 0 and target[2] == size and source[2] != size:
-        _transpose(target, source, rows, lanes, True)
-    elif size == 8 and lanes % _TILE == 0 and target[2] != size and source[2] == size:
-        _transpose(source, target, rows, lanes, False)
-    elif size == 8:
-        _copy(target, source, rows, lanes, "int64", 8)
-    else:
-        _copy(target, source, rows, lanes, "int32", 4)
+    for item, item_bytes in (("float64", 8), ("int32", 4)):
+        if size != item_bytes:
+            pass
+        elif min(rows, lanes) >= len(_TILE) and target[2] == size and source[1] == size:
+            _transpose(_by_row(target), _by_lane(source), (lanes, rows), item, item_bytes)
+        elif min(rows, lanes) >= len(_TILE) and target[1] == size and source[2] == size:
+            _transpose(_by_lane(target), _by_row(source), (rows, lanes), item, item_bytes)
+        else:
+            _copy(target, source, rows, lanes, item, item_bytes)
 
 
 def _mix(bits: Any) -> Any:

@@ -11,9 +11,11 @@ from typing import Any
 from aifsim.circuits.kernel import codes
 from aifsim.circuits.kernel.arithmetic import exp, fma, larger, lifted, log, smaller
 from aifsim.circuits.kernel.compiling import inline, piece
+from aifsim.circuits.kernel.loading import fitting_lanes
 from aifsim.circuits.kernel.memory import any_less, filled, gather, scatter, store, symbol
 
-_ABREAST = (0, 1, 2, 3)  # sums that a wide block takes side by side
+_TOTALS = fitting_lanes(2)  # that are added to at once. Their terms need as much room again
+_ABREAST = tuple(range(_TOTALS // codes.WIDE))  # sums that a wide block takes side by side
 
 
 def _fetch(operand: Any, cell: Any, width: int) -> Any:
@@ -58,6 +60,18 @@ def _log_sum(code: Any, at: int, end: int, a: Any, b: Any, best: Any) -> Any:
 @inline
 def _sums(code: Any, at: int, end: int, pairs: Any, ring: int, out: Any, width: int) -> None:
     """A sum for each of the operands' `pairs`. `out` is (an index for each, step between lanes)."""
+    if width <= _TOTALS:
+        _fitting_sums(code, at, end, pairs, ring, out, width)
+        return
+    for lane in range(0, width, _TOTALS):
+        moved = [(_moved(a, lane * a[3]), _moved(b, lane * b[3])) for a, b in pairs]
+        _fitting_sums(code, at, end, moved, ring, ([k + lane for k in out[0]], 1), _TOTALS)
+
+
+@inline
+def _fitting_sums(
+    code: Any, at: int, end: int, pairs: Any, ring: int, out: Any, width: int
+) -> None:
     if ring <= codes.GUARDED:
         totals = [filled(width, 0.0) for _ in pairs]
         for term in range(at, end, 2):
