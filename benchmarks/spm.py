@@ -52,7 +52,7 @@ def _likelihoods() -> Iterator[Row]:
     with mock.patch("aifsim.fitting.likelihood._WORTH_COMPILING", np.inf):
         yield row("One likelihood of 32 trials", _processor_time(lambda: alone(point)))
         yield row(f"Each of {LANES} in a batch", _processor_time(lambda: batch(points)) / LANES)
-    with mock.patch("aifsim.fitting.likelihood._WORTH_COMPILING", 0):
+    with mock.patch("aifsim.fitting.likelihood._WORTH_COMPILING", 1):
         yield row("The same in a fit's native code", _processor_time(lambda: batch(points)) / LANES)
 
 

@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from scipy.special import entr, logsumexp
+from scipy.special import entr
 
 from oracles import World
 
@@ -59,7 +59,7 @@ class Ending(World):
         for name, index in readings.items():
             rows = self.utility[name]
             row = rows[min(step if self.by_step[name] else tick, len(rows) - 1)]
-            total += row[index] - logsumexp(row)
+            total += row[index] - np.logaddexp.reduce(row)
         return total
 
     def information(self, joint, action):

@@ -42,15 +42,15 @@ class Counting(likelihood.Likelihood):
         return super()._interpreted(sequences, shares)
 
 
-def built(loaded, frame, free):
+def built(loaded, frame, free, effort=None):
     scenario = loaded.scenario(None)
     recording = likelihood.read_choices(scenario, frame, "run", "observe-act")
-    return Counting(scenario, recording, read_free(scenario, free, {}), 2)
+    return Counting(scenario, recording, read_free(scenario, free, {}), 2, effort=effort)
 
 
 def at_70_points(function, monkeypatch, native, power=1):
     """The log likelihoods, and how many of them were interpreted."""
-    monkeypatch.setattr(likelihood, "_WORTH_COMPILING", 0 if native else np.inf)
+    monkeypatch.setattr(likelihood, "_WORTH_COMPILING", 1 if native else np.inf)
     monkeypatch.setattr(likelihood, "_PART_TICKS", 500)
     random, function.interpreted = np.random.default_rng(0), 0
     logs = function(random.integers(3, size=70), random.random((70, len(function.free))) ** power)
@@ -100,8 +100,35 @@ def test_what_cannot_be_translated_is_interpreted(monkeypatch):
     assert at_70_points(function, monkeypatch, native=True) == (logs, 70)
 
 
+def test_a_longer_tick_is_compiled_only_after_more_work(monkeypatch):
+    monkeypatch.setattr(likelihood, "_SLOW_TICK", np.inf)  # so that the clock has no say
+    waits = []
+    for case in ("learning", "several factors"):
+        name, changes, free = CASES[case]
+        effort, (loaded, frame) = likelihood.Effort(), played(name, changes)
+        function, shares = built(loaded, frame, free, effort), np.full((1, len(free)), 0.5)
+        first = function(np.zeros(1, int), shares)
+        while function.interpreted and effort.ticks < 1e9:
+            effort.ticks, function.interpreted = 2 * effort.ticks, 0
+            assert function(np.zeros(1, int), shares) == first
+        waits.append(effort.ticks)
+    assert 2 * waits[0] < waits[1] < 1e9
+    another = built(loaded, frame, free, effort)  # as the next part of a study is
+    assert another(np.zeros(1, int), shares) == first and not another.interpreted
+
+
+def test_a_large_table_is_left_to_the_interpreter(monkeypatch):
+    random = np.random.default_rng(0)
+    a, b = (random.dirichlet(np.ones(20), shape).T for shape in ((20,), (3, 20)))
+    loaded = aifsim.from_arrays([a], [b], [random.normal(size=20)]).with_overrides(
+        {"agent.choice": "sample", "run.ticks": 5}
+    )
+    function = built(loaded, aifsim.to_frame(aifsim.run(loaded, runs=3)), PRECISION)
+    assert at_70_points(function, monkeypatch, native=True)[1] == 70
+
+
 def test_a_halt_in_native_code_names_the_row(monkeypatch):
-    monkeypatch.setattr(likelihood, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(likelihood, "_WORTH_COMPILING", 1)
     document = {
         "controls": {"go": bit()},
         "factors": {"x": bit(initial=0)},

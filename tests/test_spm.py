@@ -89,7 +89,7 @@ def test_free_parameters_are_traced_and_native_code_agrees(monkeypatch):
         own = model | {"settings": model["settings"] | values, "e": np.full(2, values["e"] / 2)}
         assert found == pytest.approx(spm_oracle.log_likelihood(own, "tutorial", trials), abs=1e-8)
     assert function(np.zeros(1, int), shares[:1]) == interpreted[0]
-    monkeypatch.setattr(likelihood, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(likelihood, "_WORTH_COMPILING", 1)
     monkeypatch.setattr(function, "_interpreted", None)
     assert function(np.zeros(20, int), shares).tolist() == interpreted.tolist()
 

@@ -1,7 +1,8 @@
 """A taped tick as native code, which takes blocks of lanes through whole series of data.
 
 What a tick carries then stays in the processor's registers, and what no result needs is dropped.
-The numbers are the interpreter's, bit for bit. Compiling takes some tenths of a second.
+The numbers are the interpreter's, bit for bit. LLVM compiles some thousands of
+instructions a second.
 """
 
 import ctypes
@@ -32,7 +33,8 @@ class NativeScan:
 
     The tick may carry two kinds of (row, 1) array, and no others: those `varying` by lane, among
     which is `total`, and the `shared` ones, which come with their first values. It may read the
-    (row, tick, 1) arrays of `series` at the tick. Otherwise this raises UntranslatableError.
+    (row, tick, 1) arrays of `series` at the tick, and take about `most` of LLVM's instructions.
+    Otherwise this raises UntranslatableError.
     """
 
     def __init__(
@@ -42,10 +44,11 @@ class NativeScan:
         shared: Sequence[tuple[Array, Array]],
         series: Sequence[Array],
         total: Array,
+        most: float,
     ) -> None:
         firsts = np.concatenate([first for _, first in shared], axis=None).tolist()
         common = dict(zip(_rows(array for array, _ in shared), firsts, strict=True))
-        module = _scan(tape.steps, _rows(varying), common, _rows(series), address(total))
+        module = _scan(tape.steps, _rows(varying), common, _rows(series), address(total), most)
         with _compiling:
             self._function, self._engine = _compiled(str(module))
 
@@ -68,6 +71,7 @@ def _scan(
     shared: dict[int, float],
     series: list[int],
     total: int,
+    most: float,
 ) -> Any:
     """The loops over blocks and ticks. Carried cells are variables that LLVM puts in registers."""
     module, wide, lone = ir.Module(), ir.VectorType(DOUBLE, BLOCK), ir.VectorType(DOUBLE, 1)
@@ -105,9 +109,8 @@ def _scan(
             for k, cell in enumerate(series)
         }
         before = {cell: builder.load(variable) for cell, variable in carried.items()}
-        translation = Translation(
-            builder, *({k: Lanes(builder, v) for k, v in each.items()} for each in (before, now))
-        )
+        cells, items = ({k: Lanes(builder, v) for k, v in each.items()} for each in (before, now))
+        translation = Translation(builder, cells, items, most)
         translation.steps(steps)
         for cell, variable in carried.items():
             if (new := translation.cells[cell]).width > (width := before[cell].type.count):
@@ -121,6 +124,8 @@ def _scan(
         for row, cell in enumerate(varying):
             first = builder.load(pointer(given, INT64(row), lanes, lane, wide), align=8)
             builder.store(first, carried[cell])
+            # It costs nothing to run. Without AVX-512, LLVM takes minutes over unordered loads.
+            builder.fence("acquire", "singlethread")
         for cell, value in shared.items():
             builder.store(lone(float(value)), carried[cell])
         builder.store(wide(0.0), halted)

@@ -18,7 +18,8 @@ from aifsim.circuits.kernel import arithmetic, codes
 from aifsim.circuits.kernel.arithmetic import DOUBLE, INT64, Lanes, if_less, larger, spread
 from aifsim.circuits.tape import Array
 
-_MOST_OPERATIONS = 40_000  # LLVM would take several seconds over more
+_MOST_OPERATIONS = 40_000  # known before they are written. LLVM would be too slow over more
+_MOST_COEFFICIENTS = 3_000  # more are quicker in the interpreter's loops than written out
 _MOST_INLINED = 8_000  # past these, calls of exp and log compile and run faster than copies
 
 
@@ -82,14 +83,15 @@ class Translation:
     `cells` gives what is carried into the tick, by address, and afterwards has what it leaves.
     `series` gives the present item of each row that is read at the tick. Any other memory that the
     tape reads must be constant. `halted` is not 0 in the lanes where the tape would have stopped.
+    It gives up once the function has more than `most` instructions.
     """
 
     def __init__(
-        self, builder: Any, cells: Mapping[int, Lanes], series: Mapping[int, Lanes]
+        self, builder: Any, cells: Mapping[int, Lanes], series: Mapping[int, Lanes], most: float
     ) -> None:
         self._builder, self._series, self.cells = builder, series, dict(cells)
         self._constant: set[int] = set()
-        self._operations = 0
+        self._operations, self._coefficients, self._most = 0, 0, most
         self._width = max(cell.width for cell in cells.values())
 
     @property
@@ -114,7 +116,8 @@ class Translation:
 
     def _count(self, operations: int) -> None:
         self._operations += operations
-        if self._operations > _MOST_OPERATIONS:
+        written = sum(len(block.instructions) for block in self._builder.function.blocks)
+        if self._operations > _MOST_OPERATIONS or written > self._most:
             raise UntranslatableError
 
     def steps(self, steps: Sequence[int], here: int = 0, end: int | None = None) -> None:
@@ -285,6 +288,9 @@ class Translation:
     ) -> Iterator[Lanes]:
         """`a` and `b` are added to the first and the second cell of each pair."""
         ring, pooled, ends, cells = layout[0], layout[1], layout[2 : 2 + rows], layout[2 + rows :]
+        self._coefficients += pooled * len(cells) // 2
+        if self._coefficients > _MOST_COEFFICIENTS:
+            raise UntranslatableError
         for start, end in zip([0, *ends], ends, strict=False):
             pairs = [
                 (held[a + x], self._number(pool[b + y]) if pooled else held[b + y])

@@ -1,7 +1,6 @@
 """The probability of recorded choices, with subjects and candidate parameters as lanes."""
 
 import contextlib
-import functools
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -25,8 +24,10 @@ from aifsim.simulation.replay import Replay, read_ticks
 from aifsim.simulation.scoring import Scoring
 from aifsim.spec.scenario import Scenario
 
-# In ticks of one lane: what the interpreter does while LLVM compiles, and while a call is set up.
+# In ticks of one lane: what the interpreter does while LLVM compiles `_INSTRUCTIONS`, and while a
+# call is set up.
 _WORTH_COMPILING, _CALL = 2_000_000, 20_000
+_INSTRUCTIONS, _MOST_INSTRUCTIONS = 3000, 64_000  # a longer tick gains little
 _SLOW_TICK = 2.5e-7  # seconds. A tick that takes longer counts as several
 _PART_CELLS, _PART_TICKS = 2**18, 2**22  # of one call of native code
 _WORTH_THREADS = 0.005  # seconds of a call
@@ -49,12 +50,26 @@ class _Runs(NamedTuple):
     real: Array  # the flat positions of the runs that are not spare
 
 
+class _Native(NamedTuple):
+    scan: NativeScan
+    series: Array  # (tick, row)
+    spans: Array  # of the series, for each sequence
+    taped: Scoring
+
+
+@attrs.define(eq=False)
+class Effort:
+    """The work that the likelihoods of one model have done so far, in ticks of one lane."""
+
+    ticks: int = 0
+
+
 class Likelihood:
     """ln L = Σₜ ln P(choiceₜ | the readings and actions so far, the free parameters).
 
     The spec is read and built once. A lane is one of `subjects`, given by position, with a row of
-    `shares`, which are (lane, parameter) shares of the parameters' ranges. Once the work has
-    become worth it, the tick is compiled to native code, which gives the very same numbers.
+    `shares`, which are (lane, parameter) shares of the parameters' ranges. Once the `effort` has
+    taken as long as compiling would, the tick becomes native code, which gives the same numbers.
     """
 
     def __init__(
@@ -64,6 +79,7 @@ class Likelihood:
         free: list[Free],
         jobs: int | None,
         subjects: Sequence[str] | None = None,
+        effort: Effort | None = None,
     ) -> None:
         self.free, self._jobs = free, jobs
 
@@ -88,7 +104,9 @@ class Likelihood:
         self._firsts, stops = np.array([(s.start, s.stop) for s in own.sequences.values()]).T
         self._lengths = stops - self._firsts
         self._counts = np.array([len(names) for names in own.subjects.values()])
-        self._work, self._compiling = 0, threading.Lock()
+        self._effort, self._compiling = effort or Effort(), threading.Lock()
+        self._native: _Native | None = None
+        self._tried = 0.0  # how many instructions the last translation was allowed
         self._tick_seconds = 0.0  # in native code. A tick of one agent costs a thousand of another
 
     def numbers(self, shares: Array) -> Array:
@@ -106,11 +124,10 @@ class Likelihood:
         work = int(self._lengths[runs.sequences].sum()) * BLOCK
 
         def evaluate(shares: Array) -> Array:
-            self._work += work + _CALL
-            with self._compiling:
-                native = self._native if self._work > _WORTH_COMPILING else None
+            self._effort.ticks += work + _CALL
+            native = self._native_if_worth_it()
             totals, left = (
-                self._natively(*native, runs, shares, work)
+                self._natively(native, runs, shares, work)
                 if native
                 else (np.zeros(len(owners)), np.arange(len(owners)))
             )
@@ -118,7 +135,8 @@ class Likelihood:
                 sequences = runs.sequences[runs.real[left] // BLOCK]
                 start = time.perf_counter()
                 totals[left] = self._interpreted(sequences, shares[owners[left]])
-                self._work += max(int((time.perf_counter() - start) / _SLOW_TICK) - work, 0)
+                taken = int((time.perf_counter() - start) / _SLOW_TICK)
+                self._effort.ticks += max(taken - work, 0)
             return np.bincount(owners, totals, len(subjects))
 
         return evaluate
@@ -181,31 +199,31 @@ class Likelihood:
         parts = on_threads(part, *self._chunks(len(sequences)))
         return np.concatenate([totals for _, totals in parts])
 
-    @functools.cached_property
-    def _native(self) -> tuple[NativeScan, Array, Array, Scoring] | None:
-        """The code, the (tick, row) series, each sequence's span of those, and the taped run."""
+    def _native_if_worth_it(self) -> _Native | None:
+        """A tick that is still too long for the effort is tried again when that has doubled."""
+        with self._compiling:
+            most = min(_INSTRUCTIONS * self._effort.ticks / _WORTH_COMPILING, _MOST_INSTRUCTIONS)
+            if self._native is None and most >= max(2 * self._tried, _INSTRUCTIONS):
+                self._tried = most
+                with contextlib.suppress(UntranslatableError):
+                    self._native = self._compiled(most)
+            return self._native
+
+    def _compiled(self, most: float) -> _Native:
         taped = self._scoring(np.zeros(1, int), self._example)
-        with contextlib.suppress(UntranslatableError):
-            scan = taped.native()
-            world = attrs.evolve(taped.world, runs=np.arange(len(self._firsts)), memory={})
-            taped.environment.start(world)
-            cells = np.concatenate(list(world.memory.values()), dtype=np.float64).T
-            starts = np.arange(len(cells)) * cells.shape[1]
-            spans = np.column_stack([starts, starts + self._lengths]).astype(np.int64)
-            return scan, np.ascontiguousarray(cells), spans, taped
-        return None
+        scan = taped.native(most)
+        world = attrs.evolve(taped.world, runs=np.arange(len(self._firsts)), memory={})
+        taped.environment.start(world)
+        cells = np.concatenate(list(world.memory.values()), dtype=np.float64).T
+        starts = np.arange(len(cells)) * cells.shape[1]
+        spans = np.column_stack([starts, starts + self._lengths]).astype(np.int64)
+        return _Native(scan, np.ascontiguousarray(cells), spans, taped)
 
     def _natively(
-        self,
-        scan: NativeScan,
-        series: Array,
-        spans: Array,
-        taped: Scoring,
-        runs: _Runs,
-        shares: Array,
-        work: int,
+        self, native: _Native, runs: _Runs, shares: Array, work: int
     ) -> tuple[Array, Array]:
         """The totals, and which runs halted: for an error to word, or for rare work to do."""
+        scan, series, spans, taped = native
 
         def part(blocks: slice) -> tuple[Array, Array]:
             check_wanted()

@@ -18,7 +18,7 @@ from aifsim.fitting.group.model import GroupModel, Term
 from aifsim.fitting.group.posterior import Group, figure_names
 from aifsim.fitting.group.sampling import Sample, sample
 from aifsim.fitting.holding_out import first_trials
-from aifsim.fitting.likelihood import Likelihood
+from aifsim.fitting.likelihood import Effort, Likelihood
 from aifsim.fitting.parameters import Free
 from aifsim.fitting.together import one_blas_thread
 from aifsim.parallel.jobs import run_jobs
@@ -39,6 +39,7 @@ class _Part:
     shown: Recording  # without what is held out
     free: list[Free]
     subjects: list[str]
+    effort: Effort = attrs.Factory(Effort)  # of all the parts that run in one process
 
 
 class _Job:
@@ -51,7 +52,9 @@ class _Job:
 
     def _likelihood_of(self, recording: Recording) -> Likelihood:
         part = self._part
-        return Likelihood(self._scenario, recording, part.free, self._jobs, part.subjects)
+        return Likelihood(
+            self._scenario, recording, part.free, self._jobs, part.subjects, part.effort
+        )
 
     def fit(self, starts: int | None) -> dict[str, SubjectFit]:
         return self.score(posteriors(self._likelihood, starts, self._seed))

@@ -88,8 +88,8 @@ class Scoring(Scheduler):
         self._record({"scores": scores})
         self.timeline.advance(carried_out)
 
-    def native(self) -> NativeScan:
-        """The code for a batch of one lane that has yet to run.
+    def native(self, most: float) -> NativeScan:
+        """The code for a batch of one lane that has yet to run, in at `most` so many instructions.
 
         It starts from `first_values`, and its series are those of the world's memory.
         """
@@ -106,7 +106,8 @@ class Scoring(Scheduler):
         varying = [self.total, agent.batch.numbers, *agent.state.values()]
         if agent.batch.memory or any(array.shape[1:] != (1,) for array in varying):
             raise UntranslatableError
-        return NativeScan(tape, varying, shared, list(self.world.memory.values()), self.total)
+        series = list(self.world.memory.values())
+        return NativeScan(tape, varying, shared, series, self.total, most)
 
     @property
     def state_rows(self) -> int:
