@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import entr, softmax
 from scipy.stats import norm
 
-from endings import FORMS
+from endings import FORMS, holds
 from oracles import novelty
 from sensed import Sensed, log
 
@@ -111,7 +111,7 @@ class Task(Sensed):
         if not self.until or any(n in self.until and n not in labels for n in self.modalities):
             return np.zeros(len(self.states), bool)
         known = labels | {"tick": tick, "trial": trial}
-        return np.array([bool(eval(self.until, {}, state | known)) for state in self.states])
+        return np.array([holds(self.until, state | known) for state in self.states])
 
     def _readings(self, case):
         random, readings = self.random, {}
@@ -293,7 +293,7 @@ class Mind:
         return softmax(values + np.log(habits))
 
     def _is_legal(self, cases, action):
-        return all(eval(self.task.allowed or "True", {}, case | action) for case in cases)
+        return all(holds(self.task.allowed or "True", case | action) for case in cases)
 
     def _cases(self, mass, readings):
         """What `allowed` must hold for."""

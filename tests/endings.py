@@ -1,5 +1,6 @@
 """Random models whose trials end, and brute-force plans for them that use nothing of aifsim."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -17,6 +18,16 @@ FORMS = [
     "{o} == 0 and o0 == 1 or tick == 3",
     "s0 == trial % 2 and {o} == 0",
 ]
+
+
+@functools.cache
+def _compiled(condition):
+    return compile(condition, "condition", "eval")
+
+
+def holds(condition, case):
+    """By Python's own reading of the text."""
+    return bool(eval(_compiled(condition), {}, case))
 
 
 class Ending(World):
@@ -52,7 +63,7 @@ class Ending(World):
         if any(name in self.until and name not in readings for name in self.modalities):
             return np.zeros(len(self.states), bool)
         known = readings | {"tick": tick, "trial": trial}
-        return np.array([bool(eval(self.until, {}, state | known)) for state in self.states])
+        return np.array([holds(self.until, state | known) for state in self.states])
 
     def liking(self, readings, tick, step):
         total = 0.0
