@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 import aifsim
 from aifsim.toolkit import Legality
+from endings import holds
 from oracles import World
 from support import FAULTS, close, seeds
 
@@ -50,8 +51,8 @@ class Ruled(World):
 
     def legal(self, joint, before, readings, going_on=False):
         cases = list(self.cases(joint, before, readings))
-        cases = [case for case in cases if not (going_on and eval(self.until, case))]
-        return np.array([all(eval(self.allowed, c | a) for c in cases) for a in self.actions])
+        cases = [case for case in cases if not (going_on and holds(self.until, case))]
+        return np.array([all(holds(self.allowed, c | a) for c in cases) for a in self.actions])
 
     def bars(self, *node):
         legal = self.legal(*node)
